@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import safetensors.torch
 import torch
@@ -149,10 +150,16 @@ def shipped_model() -> list[dict[str, Any]]:
     return results
 
 
-def letterboxed(why: str, width: int, height: int, size: Size, grey: bool = False) -> dict[str, Any]:
-    picture = draws("frame", height, width, 1 if grey else 3).astype(np.uint8)
-    digest = fnv1a(letterbox(picture.repeat(3, 2) if grey else picture, size).tobytes())
-    return {"why": why, "width": width, "height": height, "grey": grey, "size": size, "digest": digest}
+def letterboxed(why: str, width: int, height: int, size: Size, kind: str = "colour") -> dict[str, Any]:
+    if kind == "nv12":
+        # OpenCV takes even sides only, so an odd frame is cut from the next larger one.
+        planes = draws("frame", (height + 1) // 2 * 3, width + width % 2).astype(np.uint8)
+        picture = np.asarray(cv2.cvtColor(planes, cv2.COLOR_YUV2RGB_NV12)[:height, :width], np.uint8)
+    else:
+        channels = 1 if kind == "grey" else 3
+        picture = draws("frame", height, width, channels).astype(np.uint8).repeat(3 // channels, 2)
+    digest = fnv1a(letterbox(picture, size).tobytes())
+    return {"why": why, "width": width, "height": height, "kind": kind, "size": size, "digest": digest}
 
 
 def letterboxes() -> list[dict[str, Any]]:
@@ -169,8 +176,13 @@ def letterboxes() -> list[dict[str, Any]]:
         letterboxed("one pixel", 1, 1, (32, 32)),
         letterboxed("one row", 300, 1, (64, 96)),
         letterboxed("one column", 1, 21, (64, 96)),
-        letterboxed("grey, shrunk", 211, 173, (64, 96), grey=True),
-        letterboxed("grey, enlarged", 13, 30, (64, 96), grey=True),
+        letterboxed("grey, shrunk", 211, 173, (64, 96), "grey"),
+        letterboxed("grey, enlarged", 13, 30, (64, 96), "grey"),
+        letterboxed("NV12, not scaled", 96, 64, (64, 96), "nv12"),
+        letterboxed("NV12, shrunk", 212, 174, (64, 96), "nv12"),
+        letterboxed("NV12, an exact third", 288, 150, (64, 96), "nv12"),
+        letterboxed("NV12 with odd sides, enlarged", 37, 29, (96, 64), "nv12"),
+        letterboxed("one pixel of NV12", 1, 1, (32, 32), "nv12"),
     ]
 
 

@@ -3,6 +3,7 @@
 use super::raw::{MatrixMut, Team};
 use super::simd::*;
 use crate::Frame;
+use crate::detect::frame::yuv_to_rgb;
 use crate::detect::letterbox::{Letterbox, PADDING, Tap, blend_rows};
 use crate::plan::IMAGE_CHANNELS;
 
@@ -52,11 +53,37 @@ pub fn fill(isa: Isa, team: &mut Team, frame: &Frame, letterbox: &Letterbox, inp
 
 #[inline(always)]
 fn resample_across(frame: &Frame, y: usize, taps: &[Tap], sums: &mut [i32]) {
+    if let Some(chroma) = frame.chroma {
+        return resample_nv12_across(frame.pixels.row(y), chroma.row(y / 2), taps, sums);
+    }
     let (bytes, step, [red, green, blue]) =
-        (frame.row(y), frame.format().bytes_per_pixel(), frame.format().colour_offsets());
+        (frame.pixels.row(y), frame.format().bytes_per_pixel(), frame.format().colour_offsets());
     for (sums, tap) in sums.as_chunks_mut().0.iter_mut().zip(taps) {
         let term = |side: usize, colour: usize| i32::from(bytes[tap.sources[side] * step + colour]) * tap.weights[side];
         let sum = |colour: usize| term(0, colour) + term(1, colour);
         *sums = [sum(red), sum(green), sum(blue), 0];
+    }
+}
+
+/// Gathers a run of source pixels first, so that their conversion vectorises.
+#[inline(always)]
+fn resample_nv12_across(luma: &[u8], chroma: &[u8], taps: &[Tap], sums: &mut [i32]) {
+    const SOURCES: usize = 64;
+    let (chroma, mut channels) = (chroma.as_chunks::<2>().0, [[0; SOURCES]; 3]);
+    for (sums, taps) in sums.as_chunks_mut().0.chunks_mut(SOURCES / 2).zip(taps.chunks(SOURCES / 2)) {
+        let [first, second, third] = &mut channels;
+        for (index, tap) in taps.iter().enumerate() {
+            for (place, x) in (2 * index..).zip(tap.sources) {
+                let [u, v] = chroma[x / 2];
+                [first[place], second[place], third[place]] = [luma[x].into(), u.into(), v.into()];
+            }
+        }
+        for place in 0..SOURCES {
+            [first[place], second[place], third[place]] = yuv_to_rgb(first[place], second[place], third[place]);
+        }
+        for (index, (sums, tap)) in sums.iter_mut().zip(taps).enumerate() {
+            let sum = |values: &[i32]| values[2 * index] * tap.weights[0] + values[2 * index + 1] * tap.weights[1];
+            *sums = [sum(first), sum(second), sum(third), 0];
+        }
     }
 }

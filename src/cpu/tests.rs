@@ -77,11 +77,9 @@ fn the_letterbox_is_its_taps_applied_pixel_by_pixel() {
         for (pixel, found) in backend.storage.select_frame(0).chunks(4).enumerate() {
             let down = rows.taps.get((pixel / 96).wrapping_sub(rows.margin));
             let across = columns.taps.get((pixel % 96).wrapping_sub(columns.margin));
-            let expected = format.colour_offsets().map(|colour| {
+            let expected = [0, 1, 2].map(|colour| {
                 let Some((down, across)) = down.zip(across) else { return i32::from(PADDING) };
-                let term = |y, side: usize| {
-                    i32::from(frame.row(y)[across.sources[side] * step + colour]) * across.weights[side]
-                };
+                let term = |y, side: usize| frame.colours(across.sources[side], y)[colour] * across.weights[side];
                 blend_rows(down.sources.map(|y| term(y, 0) + term(y, 1)), down.weights)
             });
             let [red, green, blue] = expected.map(|byte| byte as f32 / 255.0);

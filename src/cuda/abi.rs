@@ -60,7 +60,7 @@ macro_rules! plain_data {
         unsafe impl bytemuck::Pod for $name {}
     )*};
 }
-plain_data!(ResizeTap: 16, UploadedFrame: 48, UploadHeader: 16, KeptBox: 24);
+plain_data!(ResizeTap: 16, UploadedFrame: 64, UploadHeader: 16, KeptBox: 24);
 
 /// Before CUDA 12.1 a kernel's parameters may take no more.
 const _: () = assert!(size_of::<ChainParams>() <= 4096);

@@ -380,11 +380,14 @@ kernel_structs! {
         weights: Array<i32, 2>,
     }
 
-    /// One frame of an upload. Offsets count bytes from the upload's start.
+    /// One frame of an upload. Its planes are in the upload too, or in the caller's device memory.
     struct UploadedFrame {
-        pixels: u64,
-        /// A tap for each resized row, then one for each resized column.
-        taps: u64,
+        pixels: Ptr<u8>,
+        chroma: Ptr<u8>,
+        /// A tap for each resized row, then one for each resized column, then for NV12 each row's into `chroma`.
+        taps: Ptr<ResizeTap>,
+        nv12: i32,
+        bytewise: i32,
         top: i32,
         left: i32,
         height: i32,

@@ -4,8 +4,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::abi::{ResizeTap, UploadHeader, UploadedFrame};
+use super::abi::{Ptr, ResizeTap, UploadHeader, UploadedFrame};
 use super::driver::{Context, DeviceMemory, HostMemory};
+use crate::detect::frame::{Plane, Start};
 use crate::detect::letterbox::{Letterbox, PADDING, Tap};
 use crate::{Frame, Result, Thresholds};
 
@@ -32,8 +33,14 @@ impl Upload {
     /// The most bytes that these frames can take.
     pub fn bound(batch: usize, frames: &[Frame], letterboxes: &[Letterbox]) -> usize {
         let one = |(frame, Letterbox { rows, columns }): (&Frame, &Letterbox)| {
-            let pixels = frame.height().min(2 * rows.taps.len()) * frame.row(0).len();
-            (rows.taps.len() + columns.taps.len()) * size_of::<ResizeTap>() + pixels + 2 * ALIGNMENT
+            let plane = |plane: Plane| {
+                let sent = if frame.is_on_device() { 0 } else { plane.rows.min(2 * rows.taps.len()) };
+                rows.taps.len() * size_of::<ResizeTap>() + ALIGNMENT + sent * plane.row_bytes
+            };
+            ALIGNMENT
+                + columns.taps.len() * size_of::<ResizeTap>()
+                + plane(frame.pixels)
+                + frame.chroma.map_or(0, plane)
         };
         header_bytes(batch) + SLACK + frames.iter().zip(letterboxes).map(one).sum::<usize>()
     }
@@ -68,31 +75,21 @@ impl Upload {
     ) -> UploadedFrame {
         let taps = end.next_multiple_of(ALIGNMENT);
         let tap_place = |index: usize| taps + index * size_of::<ResizeTap>();
-        let pixels = tap_place(rows.taps.len() + columns.taps.len()).next_multiple_of(ALIGNMENT);
-        *end = pixels;
-
-        // Source rows only move forwards, so one that is needed again is among the last two sent.
-        let mut sent = [(usize::MAX, 0); 2];
-        for (index, tap) in rows.taps.iter().enumerate() {
-            let offsets = weighted_sources(tap).map(|source| {
-                sent.iter().find(|(row, _)| *row == source).map(|&(_, offset)| offset).unwrap_or_else(|| {
-                    let row = frame.row(source);
-                    self.host[*end..][..row.len()].copy_from_slice(row);
-                    sent = [sent[1], (source, (*end - pixels) as u32)];
-                    *end += row.len();
-                    sent[1].1
-                })
-            });
-            self.put(tap_place(index), ResizeTap { offsets, weights: tap.weights });
-        }
+        let chroma_taps = rows.taps.len() + columns.taps.len();
+        *end = tap_place(chroma_taps + frame.chroma.map_or(0, |_| rows.taps.len()));
         for (index, tap) in columns.taps.iter().enumerate() {
             // Where the two sources are not neighbours, at the edges, the second has no weight.
             let offsets = [0, 1].map(|next| ((tap.sources[0] + next) * frame.format().bytes_per_pixel()) as u32);
             self.put(tap_place(rows.taps.len() + index), ResizeTap { offsets, weights: tap.weights });
         }
+        let pixels = self.stage_plane(end, &frame.pixels, 1, &rows.taps, taps);
+        let chroma = frame.chroma.map(|plane| self.stage_plane(end, &plane, 2, &rows.taps, tap_place(chroma_taps)));
         UploadedFrame {
-            pixels: pixels as u64,
-            taps: taps as u64,
+            pixels,
+            chroma: chroma.unwrap_or(Ptr::NULL),
+            taps: Ptr::new(self.device.address + taps as u64),
+            nv12: chroma.is_some().into(),
+            bytewise: (chroma.is_some() || frame.is_on_device()).into(),
             top: rows.margin as i32,
             left: columns.margin as i32,
             height: rows.taps.len() as i32,
@@ -100,6 +97,30 @@ impl Upload {
             colour_offsets: frame.format().colour_offsets().map(|offset| offset as i32),
             ..UploadedFrame::zeroed()
         }
+    }
+
+    /// Puts the row taps of a plane, each of whose rows serves `span` of the frame's, at `place`. Returns where the
+    /// card will find the plane.
+    fn stage_plane(&mut self, end: &mut usize, plane: &Plane, span: usize, taps: &[Tap], place: usize) -> Ptr<u8> {
+        let first = end.next_multiple_of(ALIGNMENT);
+        *end = first;
+        // Source rows only move forwards, so one that is needed again is among the last two sent.
+        let mut sent = [(usize::MAX, 0); 2];
+        for (index, tap) in taps.iter().enumerate() {
+            let offsets = weighted_sources(tap).map(|source| source / span).map(|source| match plane.start {
+                Start::Device(_) => (source * plane.pitch) as u32,
+                Start::Host(_) => {
+                    sent.iter().find(|(row, _)| *row == source).map(|known| known.1).unwrap_or_else(|| {
+                        self.host[*end..][..plane.row_bytes].copy_from_slice(plane.row(source));
+                        sent = [sent[1], (source, (*end - first) as u32)];
+                        *end += plane.row_bytes;
+                        sent[1].1
+                    })
+                }
+            });
+            self.put(place + index * size_of::<ResizeTap>(), ResizeTap { offsets, weights: tap.weights });
+        }
+        Ptr::new(if let Start::Device(address) = plane.start { address } else { self.device.address + first as u64 })
     }
 
     fn put<T: Pod>(&mut self, offset: usize, value: T) {

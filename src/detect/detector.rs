@@ -121,18 +121,20 @@ impl Detector {
     fn fit_whole_batch(&mut self, frames: &[Frame]) -> Result<()> {
         let batch = self.letterboxes.len();
         require!(frames.len() == batch, "timing takes one whole batch of {batch} frames, not {}", frames.len());
-        self.fit(frames);
-        Ok(())
+        self.fit(frames)
     }
 
-    fn fit(&mut self, frames: &[Frame]) {
+    fn fit(&mut self, frames: &[Frame]) -> Result<()> {
+        let readable = self.device() != Device::Cpu || !frames.iter().any(Frame::is_on_device);
+        require!(readable, "a detector on the CPU cannot read a frame in device memory");
         for (letterbox, frame) in self.letterboxes.iter_mut().zip(frames) {
             letterbox.fit(frame.width(), frame.height(), self.image_size);
         }
+        Ok(())
     }
 
     fn run_batch(&mut self, frames: &[Frame], results: &mut [Detections]) -> Result<()> {
-        self.fit(frames);
+        self.fit(frames)?;
         let letterboxes = &self.letterboxes[..frames.len()];
         if !self.runner.backend.detect(frames, letterboxes, &self.thresholds, results)? {
             return Err(self.explain_non_finite(frames)?);

@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::error::require;
 
-/// The order of a pixel's bytes. It is never guessed, and alpha is ignored.
+/// How a frame's bytes give its colours. It is never guessed, and alpha is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PixelFormat {
@@ -12,34 +12,103 @@ pub enum PixelFormat {
     Rgba,
     Bgra,
     Grey,
+    /// A plane of Y, and one of U and V in turn for each 2 x 2 pixels. The colours are BT.601's in limited range, to
+    /// the byte as OpenCV's `COLOR_YUV2RGB_NV12` gives them. An odd side rounds the second plane's up, as in FFmpeg.
+    Nv12,
 }
 
 impl PixelFormat {
+    /// For NV12, in its first plane.
     pub fn bytes_per_pixel(self) -> usize {
         match self {
-            Self::Grey => 1,
+            Self::Grey | Self::Nv12 => 1,
             Self::Rgb | Self::Bgr => 3,
             Self::Rgba | Self::Bgra => 4,
         }
     }
 
-    /// Where red, green and blue lie within a pixel.
+    /// The length of what [`Frame::new`] takes.
+    pub fn frame_bytes(self, width: usize, height: usize) -> Result<usize> {
+        check_sides(width, height)?;
+        let chroma = if self == Self::Nv12 { width.next_multiple_of(2) * height.div_ceil(2) } else { 0 };
+        Ok(width * height * self.bytes_per_pixel() + chroma)
+    }
+
+    /// Where red, green and blue lie within a pixel of the first plane.
     pub(crate) fn colour_offsets(self) -> [usize; 3] {
         match self {
-            Self::Grey => [0, 0, 0],
+            Self::Grey | Self::Nv12 => [0, 0, 0],
             Self::Rgb | Self::Rgba => [0, 1, 2],
             Self::Bgr | Self::Bgra => [2, 1, 0],
         }
     }
 }
 
+/// Red, green and blue, by OpenCV's coefficients for BT.601, which have 20 bits of fraction.
+#[inline(always)]
+pub(crate) fn yuv_to_rgb(y: i32, u: i32, v: i32) -> [i32; 3] {
+    let (luma, u, v) = ((y - 16).max(0) * 1_220_542 + (1 << 19), u - 128, v - 128);
+    let byte = |chroma: i32| ((luma + chroma) >> 20).clamp(0, 255);
+    [byte(1_673_527 * v), byte(-852_492 * v - 409_993 * u), byte(2_116_026 * u)]
+}
+
+/// Where a plane's first row is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Start<'a> {
+    Host(&'a [u8]),
+    Device(u64),
+}
+
+impl Start<'_> {
+    fn after(self, bytes: usize) -> Self {
+        match self {
+            Self::Host(all) => Self::Host(all.get(bytes..).unwrap_or_default()),
+            Self::Device(address) => Self::Device(address.saturating_add(bytes as u64)),
+        }
+    }
+}
+
+/// Rows of bytes that start `pitch` apart.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plane<'a> {
+    pub start: Start<'a>,
+    pub pitch: usize,
+    pub row_bytes: usize,
+    pub rows: usize,
+}
+
+impl<'a> Plane<'a> {
+    /// A detector refuses frames in device memory before any of its host code reads one.
+    pub fn row(&self, y: usize) -> &'a [u8] {
+        let Start::Host(bytes) = self.start else { unreachable!("the host cannot read device memory") };
+        &bytes[y * self.pitch..][..self.row_bytes]
+    }
+
+    fn checked(self, name: std::fmt::Arguments) -> Result<Self> {
+        let Self { start, pitch, row_bytes, rows } = self;
+        require!(pitch >= row_bytes, "a pitch of {pitch} bytes cannot hold a row of {name}, which has {row_bytes}");
+        let needed = pitch.saturating_mul(rows - 1).saturating_add(row_bytes);
+        match start {
+            Start::Host(bytes) => {
+                require!(bytes.len() >= needed, "{name} needs {needed} bytes, not {}", bytes.len());
+            }
+            Start::Device(address) => {
+                require!(address != 0, "{name} has a null address");
+                let fits = u32::try_from(needed).is_ok() && address.checked_add(needed as u64).is_some();
+                require!(fits, "in device memory {name} must span under 4 GiB, which a pitch of {pitch} does not");
+            }
+        }
+        Ok(self)
+    }
+}
+
 /// An image of any size, 8 bits a channel, top row first.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
-    bytes: &'a [u8],
+    pub(crate) pixels: Plane<'a>,
+    /// NV12's U and V.
+    pub(crate) chroma: Option<Plane<'a>>,
     width: usize,
-    height: usize,
-    pitch: usize,
     format: PixelFormat,
 }
 
@@ -47,32 +116,63 @@ impl<'a> Frame<'a> {
     /// JPEG's own limit.
     pub const MAX_SIDE: usize = 65_535;
 
-    /// A frame whose rows follow each other with no gap.
+    /// A frame whose rows, and NV12's planes, follow each other with no gap.
     pub fn new(bytes: &'a [u8], width: usize, height: usize, format: PixelFormat) -> Result<Self> {
-        let frame = Self::with_pitch(bytes, width, height, width.saturating_mul(format.bytes_per_pixel()), format)?;
-        let expected = frame.pitch * height;
-        require!(
-            bytes.len() == expected,
-            "a {width} x {height} {format:?} frame has {expected} bytes, not {}",
-            bytes.len()
-        );
-        Ok(frame)
+        let (expected, given) = (format.frame_bytes(width, height)?, bytes.len());
+        require!(given == expected, "a {width} x {height} {format:?} frame has {expected} bytes, not {given}");
+        let (start, pitch) = (Start::Host(bytes), width * format.bytes_per_pixel());
+        Self::of_planes([(start, pitch), (start.after(pitch * height), pitch + pitch % 2)], width, height, format)
     }
 
-    /// A frame whose rows start `pitch` bytes apart.
+    /// A frame whose rows start `pitch` bytes apart. NV12's second plane follows its first, at the same pitch.
     pub fn with_pitch(bytes: &'a [u8], width: usize, height: usize, pitch: usize, format: PixelFormat) -> Result<Self> {
-        let sides = 1..=Self::MAX_SIDE;
-        let sized = sides.contains(&width) && sides.contains(&height);
-        require!(sized, "a frame's sides are 1 to {} pixels, not {width} x {height}", Self::MAX_SIDE);
-        let row = width * format.bytes_per_pixel();
-        require!(pitch >= row, "a pitch of {pitch} bytes cannot hold a row of {width} {format:?} pixels");
-        let needed = pitch.saturating_mul(height - 1).saturating_add(row);
-        require!(
-            bytes.len() >= needed,
-            "a {width} x {height} {format:?} frame needs {needed} bytes, not {}",
-            bytes.len()
-        );
-        Ok(Self { bytes, width, height, pitch, format })
+        Self::of_rows(Start::Host(bytes), width, height, pitch, format)
+    }
+
+    /// An NV12 frame whose planes lie apart: Y, and then U and V, each with its pitch.
+    pub fn nv12(planes: [(&'a [u8], usize); 2], width: usize, height: usize) -> Result<Self> {
+        Self::of_planes(planes.map(|(bytes, pitch)| (Start::Host(bytes), pitch)), width, height, PixelFormat::Nv12)
+    }
+
+    /// [`Frame::with_pitch`] for a CUDA device pointer. A detector on a GPU reads the pixels where they are.
+    ///
+    /// # Safety
+    /// The primary context of the detector's card must be able to read every row. The rows must stay allocated and
+    /// unchanged until the frame's detections have been returned. What writes them must have finished, or be queued on
+    /// the stream that the frame is submitted on.
+    pub unsafe fn on_device(
+        address: u64,
+        width: usize,
+        height: usize,
+        pitch: usize,
+        format: PixelFormat,
+    ) -> Result<Self> {
+        Self::of_rows(Start::Device(address), width, height, pitch, format)
+    }
+
+    /// [`Frame::nv12`] for CUDA device pointers.
+    ///
+    /// # Safety
+    /// As for [`Frame::on_device`].
+    pub unsafe fn nv12_on_device(planes: [(u64, usize); 2], width: usize, height: usize) -> Result<Self> {
+        Self::of_planes(planes.map(|(start, pitch)| (Start::Device(start), pitch)), width, height, PixelFormat::Nv12)
+    }
+
+    fn of_rows(start: Start<'a>, width: usize, height: usize, pitch: usize, format: PixelFormat) -> Result<Self> {
+        Self::of_planes([(start, pitch), (start.after(pitch.saturating_mul(height)), pitch)], width, height, format)
+    }
+
+    /// Only NV12 has the second plane.
+    fn of_planes(planes: [(Start<'a>, usize); 2], width: usize, height: usize, format: PixelFormat) -> Result<Self> {
+        check_sides(width, height)?;
+        let plane = |(start, pitch), row_bytes, rows| Plane { start, pitch, row_bytes, rows };
+        let pixels = plane(planes[0], width * format.bytes_per_pixel(), height)
+            .checked(format_args!("a {width} x {height} {format:?} frame"))?;
+        let chroma = (format == PixelFormat::Nv12).then(|| {
+            plane(planes[1], width.next_multiple_of(2), height.div_ceil(2))
+                .checked(format_args!("a {width} x {height} Nv12 frame's second plane"))
+        });
+        Ok(Self { pixels, chroma: chroma.transpose()?, width, format })
     }
 
     pub fn width(&self) -> usize {
@@ -80,14 +180,29 @@ impl<'a> Frame<'a> {
     }
 
     pub fn height(&self) -> usize {
-        self.height
+        self.pixels.rows
     }
 
     pub fn format(&self) -> PixelFormat {
         self.format
     }
 
-    pub(crate) fn row(&self, y: usize) -> &'a [u8] {
-        &self.bytes[y * self.pitch..][..self.width * self.format.bytes_per_pixel()]
+    pub fn is_on_device(&self) -> bool {
+        matches!(self.pixels.start, Start::Device(_))
     }
+
+    /// One pixel's red, green and blue, the slow and obvious way.
+    pub(crate) fn colours(&self, x: usize, y: usize) -> [i32; 3] {
+        let pixel = &self.pixels.row(y)[x * self.format.bytes_per_pixel()..];
+        match self.chroma.map(|chroma| &chroma.row(y / 2)[x / 2 * 2..]) {
+            Some(pair) => yuv_to_rgb(pixel[0].into(), pair[0].into(), pair[1].into()),
+            None => self.format.colour_offsets().map(|offset| pixel[offset].into()),
+        }
+    }
+}
+
+fn check_sides(width: usize, height: usize) -> Result<()> {
+    let sized = [width, height].iter().all(|side| (1..=Frame::MAX_SIDE).contains(side));
+    require!(sized, "a frame's sides are 1 to {} pixels, not {width} x {height}", Frame::MAX_SIDE);
+    Ok(())
 }

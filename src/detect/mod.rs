@@ -1,7 +1,7 @@
 //! From frames to boxes.
 
 mod detector;
-mod frame;
+pub(crate) mod frame;
 mod image_size;
 pub(crate) mod letterbox;
 

@@ -66,6 +66,7 @@ impl Check {
     pub fn frames(detector: &mut Detector, frames: &[Frame], thresholds: &[Thresholds]) -> Result<Self> {
         let (size, batch) = (detector.image_size(), detector.runner().options().batch);
         require!(frames.len() <= batch, "{} frames do not fit a batch of {batch}", frames.len());
+        require!(!frames.iter().any(Frame::is_on_device), "the plain letterbox cannot read device memory");
         let mut input: Vec<_> = frames.iter().flat_map(|&frame| plain::network_input(frame, size)).collect();
         input.resize(batch * size.height() * size.width() * 3, 0.0);
 

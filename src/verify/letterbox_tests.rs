@@ -1,5 +1,6 @@
 //! Each back end's letterbox, and the plain one, byte for byte against OpenCV. The public API never shows those bytes.
 
+use cudarc::driver::{CudaContext, DevicePtr};
 use serde::Deserialize;
 
 use super::{Subject, plain};
@@ -15,48 +16,97 @@ struct Stored {
     why: String,
     width: usize,
     height: usize,
-    grey: bool,
+    kind: String,
     size: [usize; 2],
     digest: u32,
+}
+
+/// A plane's bytes, which end with its last row, and its pitch.
+type Rows = (Vec<u8>, usize);
+
+fn spread<'a>(rows: impl Iterator<Item = &'a [u8]>, spare: usize) -> Rows {
+    let rows: Vec<_> = rows.collect();
+    (rows.join(&*vec![0xa5; spare]), rows[0].len() + spare)
 }
 
 impl Stored {
     /// Each format, with the spare bytes after a row.
     fn layouts(&self) -> &[(PixelFormat, usize)] {
-        use PixelFormat::{Bgr, Bgra, Grey, Rgb, Rgba};
-        match (self.grey, self.width) {
-            (true, _) => &[(Grey, 0), (Grey, 3)],
-            (false, 1000..) => &[(Rgb, 0)],
-            (false, _) => &[(Rgb, 0), (Rgb, 5), (Bgr, 0), (Rgba, 8), (Bgra, 1)],
+        use PixelFormat::{Bgr, Bgra, Grey, Nv12, Rgb, Rgba};
+        match (&*self.kind, self.width) {
+            ("grey", _) => &[(Grey, 0), (Grey, 3)],
+            ("nv12", _) => &[(Nv12, 0), (Nv12, 3)],
+            (_, 1000..) => &[(Rgb, 0)],
+            _ => &[(Rgb, 0), (Rgb, 5), (Bgr, 0), (Rgba, 8), (Bgra, 1)],
         }
     }
 
-    fn bytes(&self, format: PixelFormat, pitch: usize) -> Vec<u8> {
+    fn planes(&self, format: PixelFormat, spare: usize) -> Vec<Rows> {
+        let (width, height, step) = (self.width, self.height, format.bytes_per_pixel());
+        let draws = noise("frame").map(|draw| ((draw + 1.0) * 128.0) as u8);
         let colours: &[usize] = match format {
             PixelFormat::Grey => &[0],
             PixelFormat::Rgb | PixelFormat::Rgba => &[0, 1, 2],
             PixelFormat::Bgr | PixelFormat::Bgra => &[2, 1, 0],
+            PixelFormat::Nv12 => {
+                let [even_width, even_height] = [width, height].map(|side| side.next_multiple_of(2));
+                let bytes: Vec<_> = draws.take(even_width * even_height * 3 / 2).collect();
+                let rows = || bytes.chunks(even_width);
+                let luma = spread(rows().take(height).map(|row| &row[..width]), spare);
+                return vec![luma, spread(rows().skip(even_height), 2 * spare)];
+            }
         };
-        let (mut bytes, step) = (vec![0xa5; pitch * self.height], format.bytes_per_pixel());
-        let pixels = (0..self.height).flat_map(|y| (0..self.width).map(move |x| y * pitch + x * step));
-        for (place, draw) in pixels.flat_map(|pixel| colours.iter().map(move |c| pixel + c)).zip(noise("frame")) {
-            bytes[place] = ((draw + 1.0) * 128.0) as u8;
-        }
-        bytes
+        let mut bytes = vec![0xa5; width * height * step];
+        let places = (0..width * height).flat_map(|pixel| colours.iter().map(move |colour| pixel * step + colour));
+        places.zip(draws).for_each(|(place, draw)| bytes[place] = draw);
+        vec![spread(bytes.chunks(width * step), spare)]
+    }
+
+    /// Hands `letterbox` the planes as a frame in host memory.
+    fn in_host_memory(&self, format: PixelFormat, planes: &[Rows], letterbox: Letterboxer) -> Vec<f32> {
+        let Self { width, height, .. } = *self;
+        let packed = planes.iter().flat_map(|(bytes, _)| bytes).copied().collect::<Vec<_>>();
+        let frame = match planes {
+            _ if packed.len() == format.frame_bytes(width, height).unwrap() => {
+                Frame::new(&packed, width, height, format)
+            }
+            [luma, chroma] => Frame::nv12([(&luma.0, luma.1), (&chroma.0, chroma.1)], width, height),
+            _ => Frame::with_pitch(&planes[0].0, width, height, planes[0].1, format),
+        };
+        letterbox(frame.unwrap(), self.input())
+    }
+
+    /// Each plane fills an allocation of its own, so that the simulator sees a read of one byte more.
+    fn in_device_memory(&self, format: PixelFormat, planes: &[Rows], letterbox: Letterboxer) -> Vec<f32> {
+        let stream = CudaContext::new(0).unwrap().default_stream();
+        let copies: Vec<_> = planes.iter().map(|(bytes, _)| stream.clone_htod(bytes).unwrap()).collect();
+        stream.synchronize().unwrap();
+        let plane = |index: usize| (copies[index].device_ptr(&stream).0, planes[index].1);
+        // SAFETY: the copies are whole and outlive the detection.
+        let frame = unsafe {
+            match format {
+                PixelFormat::Nv12 => Frame::nv12_on_device([0, 1].map(plane), self.width, self.height),
+                _ => Frame::on_device(plane(0).0, self.width, self.height, plane(0).1, format),
+            }
+        };
+        letterbox(frame.unwrap(), self.input())
+    }
+
+    fn input(&self) -> ImageSize {
+        ImageSize::new(self.size[0], self.size[1]).unwrap()
     }
 }
 
-fn assert_is_opencv(letterbox: impl Fn(Frame, ImageSize) -> Vec<f32>) {
+type Letterboxer = fn(Frame, ImageSize) -> Vec<f32>;
+
+fn assert_is_opencv(place: fn(&Stored, PixelFormat, &[Rows], Letterboxer) -> Vec<f32>, letterbox: Letterboxer) {
     let all: Vec<Stored> = serde_json::from_str(include_str!("../../tests/expected/letterbox.json")).unwrap();
     let mut failures = Vec::new();
     for stored in &all {
         for &(format, spare) in stored.layouts() {
-            let pitch = stored.width * format.bytes_per_pixel() + spare;
-            let bytes = stored.bytes(format, pitch);
-            let frame = Frame::with_pitch(&bytes, stored.width, stored.height, pitch, format).unwrap();
-            let values = letterbox(frame, ImageSize::new(stored.size[0], stored.size[1]).unwrap());
+            let values = place(stored, format, &stored.planes(format, spare), letterbox);
             if fnv1a(values.iter().map(|value| (value * 255.0).round() as u8)) != stored.digest {
-                failures.push(format!("{} ({format:?}, pitch {pitch})", stored.why));
+                failures.push(format!("{} ({format:?}, {spare} spare bytes a row)", stored.why));
             }
         }
     }
@@ -81,16 +131,22 @@ fn on_device(device: Device, frame: Frame, size: ImageSize) -> Vec<f32> {
 
 #[test]
 fn the_plain_letterbox_is_opencvs() {
-    assert_is_opencv(plain::network_input);
+    assert_is_opencv(Stored::in_host_memory, plain::network_input);
 }
 
 #[test]
 fn the_cpu_letterbox_is_opencvs() {
-    assert_is_opencv(|frame, size| on_device(Device::Cpu, frame, size));
+    assert_is_opencv(Stored::in_host_memory, |frame, size| on_device(Device::Cpu, frame, size));
 }
 
 #[test]
 #[ignore = "needs a GPU or the simulator: run scripts/test"]
 fn the_cuda_letterbox_is_opencvs() {
-    assert_is_opencv(|frame, size| on_device(Device::Cuda(0), frame, size));
+    assert_is_opencv(Stored::in_host_memory, |frame, size| on_device(Device::Cuda(0), frame, size));
+}
+
+#[test]
+#[ignore = "needs a GPU or the simulator: run scripts/test"]
+fn the_cuda_letterbox_is_opencvs_from_device_memory() {
+    assert_is_opencv(Stored::in_device_memory, |frame, size| on_device(Device::Cuda(0), frame, size));
 }

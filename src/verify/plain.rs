@@ -11,16 +11,14 @@ fn fitted(frame: Frame, size: ImageSize) -> Letterbox {
 
 /// The frame letterboxed, as [`Runner::set_input`](crate::Runner::set_input) takes it.
 pub fn network_input(frame: Frame, size: ImageSize) -> Vec<f32> {
-    let (Letterbox { rows, columns }, format) = (fitted(frame, size), frame.format());
+    let Letterbox { rows, columns } = fitted(frame, size);
     let byte = |pixel: usize, colour: usize| {
         let down = rows.taps.get((pixel / size.width()).checked_sub(rows.margin)?)?;
         let across = columns.taps.get((pixel % size.width()).checked_sub(columns.margin)?)?;
-        let term = |y, side: usize| {
-            i32::from(frame.row(y)[across.sources[side] * format.bytes_per_pixel() + colour]) * across.weights[side]
-        };
+        let term = |y, side: usize| frame.colours(across.sources[side], y)[colour] * across.weights[side];
         Some(blend_rows(down.sources.map(|y| term(y, 0) + term(y, 1)), down.weights))
     };
-    let bytes = (0..size.height() * size.width()).flat_map(|pixel| format.colour_offsets().map(|c| byte(pixel, c)));
+    let bytes = (0..size.height() * size.width()).flat_map(|pixel| [0, 1, 2].map(|colour| byte(pixel, colour)));
     bytes.map(|byte| byte.unwrap_or(PADDING.into()) as f32 / 255.0).collect()
 }
 
