@@ -7,7 +7,8 @@ use std::sync::Arc;
 use image::metadata::Orientation;
 
 use super::Fault;
-use crate::Photo;
+use crate::photo::turn::steps;
+use crate::{ImageSize, Photo};
 
 /// A box that passes an edge by less than this share of the side was only rounded.
 const ROUNDING: f64 = 1e-4;
@@ -88,9 +89,18 @@ pub struct Loaded {
 impl Sample {
     /// Decodes the photo and lays the boxes on it. Fails only if the photo cannot be read.
     pub fn load(&self) -> Result<Loaded, Fault> {
-        let photo = Photo::open(&self.photo).map_err(|error| Fault::unreadable(&self.photo, error))?;
+        self.lay_on(Photo::open(&self.photo))
+    }
+
+    /// [`Sample::load`] with [`Photo::open_shrunk`]. The labels are still in the pixels of [`Photo::full_size`].
+    pub fn load_shrunk(&self, input: ImageSize) -> Result<Loaded, Fault> {
+        self.lay_on(Photo::open_shrunk(&self.photo, input))
+    }
+
+    fn lay_on(&self, photo: crate::Result<Photo>) -> Result<Loaded, Fault> {
+        let photo = photo.map_err(|error| Fault::unreadable(&self.photo, error))?;
         let mut faults = Vec::new();
-        let size = [photo.width(), photo.height()].map(|side| side as f64);
+        let size = photo.full_size().map(|side| side as f64);
         let (turn, doubt) = self.turn_for(size, photo.orientation);
         faults.extend(doubt.map(|doubt| Fault::warning(&self.photo, None, doubt)));
 
@@ -157,20 +167,6 @@ impl Sample {
             Units::Shares => "the box lies outside the photo: YOLO's numbers are shares of it, from 0 to 1".into(),
             Units::Pixels(_) => format!("the box lies outside the photo, which is {width} x {height}"),
         })
-    }
-}
-
-/// Whether an orientation exchanges the axes, and then mirrors each.
-fn steps(orientation: Orientation) -> [bool; 3] {
-    match orientation {
-        Orientation::NoTransforms => [false, false, false],
-        Orientation::FlipHorizontal => [false, true, false],
-        Orientation::FlipVertical => [false, false, true],
-        Orientation::Rotate180 => [false, true, true],
-        Orientation::Rotate90FlipH => [true, false, false],
-        Orientation::Rotate90 => [true, true, false],
-        Orientation::Rotate270 => [true, false, true],
-        Orientation::Rotate270FlipH => [true, true, true],
     }
 }
 

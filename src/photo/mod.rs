@@ -2,19 +2,21 @@
 
 mod draw;
 mod labels;
+mod pages;
 mod read;
 pub(crate) mod search;
-mod turn;
+mod shrink;
+pub(crate) mod turn;
 
 use std::path::Path;
 
 use image::RgbImage;
 use image::metadata::Orientation;
-use jpeg_encoder::{ColorType, Encoder, SamplingFactor};
+use libjpeg_turbo_rs as turbo;
 
 pub use search::Found;
 
-use crate::{Detection, Error, Frame, PixelFormat, Result};
+use crate::{Detection, Error, Frame, ImageSize, PixelFormat, Result};
 
 const JPEG_QUALITY: u8 = 90;
 
@@ -32,6 +34,7 @@ const JPEG_QUALITY: u8 = 90;
 #[derive(Clone, Debug)]
 pub struct Photo {
     pixels: RgbImage,
+    full_size: [usize; 2],
     /// What EXIF asked for, and has been done.
     #[cfg_attr(not(feature = "data"), expect(dead_code, reason = "only labels need it"))]
     pub(crate) orientation: Orientation,
@@ -44,15 +47,25 @@ impl Photo {
 
     /// Reads a file as [`Photo::decode`] does. The error names the file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let photo = read::file(path).and_then(|bytes| Self::decode(&bytes));
+        Self::read(path.as_ref(), None)
+    }
+
+    /// [`Photo::open`] for a detector whose input has this size. A photo over twice as large is shrunk as it is
+    /// decoded, to the very pixels that the detector would make of it, which takes less time and far less memory.
+    /// Give what is found in it to [`Photo::to_full_size`].
+    pub fn open_shrunk(path: impl AsRef<Path>, input: ImageSize) -> Result<Self> {
+        Self::read(path.as_ref(), Some(input))
+    }
+
+    fn read(path: &Path, input: Option<ImageSize>) -> Result<Self> {
+        let photo = read::file(path).and_then(|bytes| read::decode(&bytes, input));
         photo.map_err(|error| Error::File { path: path.into(), problem: error.to_string() })
     }
 
     /// Decodes JPEG, PNG, WebP, TIFF or BMP, told apart by content, and applies the EXIF orientation. Alpha and colour
     /// profiles are ignored. A photo that is cut off is an error.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        read::decode(bytes)
+        read::decode(bytes, None)
     }
 
     /// The files with a photo's extension in a folder and its subfolders, by name. Follows links and skips what is
@@ -67,6 +80,20 @@ impl Photo {
 
     pub fn height(&self) -> usize {
         self.pixels.height() as usize
+    }
+
+    /// The upright width and height before any shrinking.
+    pub fn full_size(&self) -> [usize; 2] {
+        self.full_size
+    }
+
+    /// Takes boxes from the pixels of [`Photo::frame`] to those of [`Photo::full_size`].
+    pub fn to_full_size(&self, boxes: &mut [Detection]) {
+        let sides = [self.width(), self.height()];
+        for (index, edge) in boxes.iter_mut().flat_map(|found| found.bounds.iter_mut()).enumerate() {
+            let (side, full) = (sides[index % 2] as f32, self.full_size[index % 2] as f32);
+            *edge = if *edge < side { (*edge * (full / side)).min(full) } else { full };
+        }
     }
 
     /// `[row][column]` of red, green and blue.
@@ -86,11 +113,8 @@ impl Photo {
 
     /// Without metadata, so that a shared picture does not tell where the field is.
     pub fn to_jpeg(&self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        let mut encoder = Encoder::new(&mut bytes, JPEG_QUALITY);
-        encoder.set_sampling_factor(SamplingFactor::R_4_2_0);
-        let encoded = encoder.encode(self.rgb(), self.width() as u16, self.height() as u16, ColorType::Rgb);
-        encoded.map_err(|error| Error::Invalid(format!("cannot encode the photo as JPEG: {error}")))?;
-        Ok(bytes)
+        let (format, chroma) = (turbo::PixelFormat::Rgb, turbo::Subsampling::S420);
+        turbo::compress(self.rgb(), self.width(), self.height(), format, JPEG_QUALITY, chroma)
+            .map_err(|error| Error::Invalid(format!("cannot encode the photo as JPEG: {error}")))
     }
 }

@@ -13,16 +13,17 @@ use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, ScanlineStatus};
 
-use super::Photo;
+use super::shrink::Shrinker;
 use super::turn::QuarterTurn;
+use super::{Photo, pages};
 use crate::error::require;
-use crate::{Error, Frame, Result};
+use crate::{Error, Frame, ImageSize, Result};
 
 /// Enough of a file to tell its format.
 const SIGNATURE_BYTES: u64 = 16;
 /// Four channels of 32 bits.
 const WIDEST_PIXEL_BYTES: u64 = 16;
-/// Of a JPEG that is turned as it is decoded. At 4,000 pixels a row, that many fit in the second-level cache.
+/// Of a JPEG that is turned or shrunk as it is decoded. At 4,000 pixels a row, that many fit in the second-level cache.
 const BAND_ROWS: usize = 32;
 
 /// A file's bytes. What is too large or no photo, such as a video, is refused without reading it.
@@ -40,10 +41,11 @@ pub fn file(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub fn decode(bytes: &[u8]) -> Result<Photo> {
+/// With `input`, a photo much larger than that is shrunk to it.
+pub fn decode(bytes: &[u8], input: Option<ImageSize>) -> Result<Photo> {
     match format(bytes)? {
-        ImageFormat::Jpeg => decode_jpeg(bytes),
-        format => decode_other(bytes, format),
+        ImageFormat::Jpeg => decode_jpeg(bytes, input),
+        format => decode_other(bytes, format, input),
     }
 }
 
@@ -72,7 +74,7 @@ fn broken(cause: impl Display) -> Error {
 }
 
 /// Not through `image`, which fills whatever is missing from a JPEG with grey and reports success.
-fn decode_jpeg(bytes: &[u8]) -> Result<Photo> {
+fn decode_jpeg(bytes: &[u8], input: Option<ImageSize>) -> Result<Photo> {
     let options = DecoderOptions::default()
         .set_max_width(Frame::MAX_SIDE)
         .set_max_height(Frame::MAX_SIDE)
@@ -85,35 +87,45 @@ fn decode_jpeg(bytes: &[u8]) -> Result<Photo> {
     decoder.set_options(options.set_strict_mode(true));
     let orientation = decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
     let orientation = orientation.unwrap_or(Orientation::NoTransforms);
-    if let Some(turn) = QuarterTurn::of(orientation) {
-        let pixels = decode_turned(&mut decoder, turn, RgbImage::new(height as u32, width as u32)).map_err(broken)?;
-        return Ok(Photo { pixels, orientation });
-    }
-    let mut pixels = RgbImage::new(width as u32, height as u32);
-    decoder.decode_into(&mut pixels).map_err(broken)?;
-    Ok(oriented(pixels.into(), orientation))
+    let turn = QuarterTurn::of(orientation);
+    let full_size = if turn.is_some() { [height, width] } else { [width, height] };
+
+    let pixels = if let Some(mut shrinker) = input.and_then(|input| Shrinker::new(full_size, orientation, input)) {
+        decode_bands(&mut decoder, |band, first_row| shrinker.take(band, first_row)).map_err(broken)?;
+        shrinker.finish()
+    } else if let Some(turn) = turn {
+        let mut upright = pages::blank(height, width);
+        decode_bands(&mut decoder, |band, first_row| turn.place(band, first_row, &mut upright)).map_err(broken)?;
+        upright
+    } else {
+        let mut stored = pages::blank(width, height);
+        decoder.decode_into(&mut stored).map_err(broken)?;
+        upright(stored.into(), orientation)
+    };
+    Ok(Photo { pixels, full_size, orientation })
 }
 
-fn decode_turned(
+/// Gives `take` a few rows at a time, with the number of the first.
+fn decode_bands(
     decoder: &mut JpegDecoder<ZCursor<&[u8]>>,
-    turn: QuarterTurn,
-    mut upright: RgbImage,
-) -> Result<RgbImage, DecodeErrors> {
-    let row_bytes = 3 * upright.height() as usize;
+    mut take: impl FnMut(&[u8], usize),
+) -> Result<(), DecodeErrors> {
+    let (width, height) = decoder.dimensions().unwrap_or_default();
+    let row_bytes = 3 * width;
     let mut band = vec![0; BAND_ROWS * row_bytes];
     let mut rows = decoder.scanline_output();
-    while rows.output_scanline() < upright.width() as usize {
+    while rows.output_scanline() < height {
         let first = rows.output_scanline();
         rows.read_scanlines(&mut band, row_bytes)?;
         match rows.output_scanline() - first {
             0 => return Err(DecodeErrors::ExhaustedData),
-            count => turn.place(&band[..count * row_bytes], first, &mut upright),
+            count => take(&band[..count * row_bytes], first),
         }
     }
-    if rows.finish()? == ScanlineStatus::Complete { Ok(upright) } else { Err(DecodeErrors::ExhaustedData) }
+    if rows.finish()? == ScanlineStatus::Complete { Ok(()) } else { Err(DecodeErrors::ExhaustedData) }
 }
 
-fn decode_other(bytes: &[u8], format: ImageFormat) -> Result<Photo> {
+fn decode_other(bytes: &[u8], format: ImageFormat, input: Option<ImageSize>) -> Result<Photo> {
     let mut limits = Limits::default();
     limits.max_alloc = Some(Photo::MAX_PIXELS as u64 * WIDEST_PIXEL_BYTES);
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
@@ -122,10 +134,16 @@ fn decode_other(bytes: &[u8], format: ImageFormat) -> Result<Photo> {
     let (width, height) = decoder.dimensions();
     check_size(width as usize, height as usize)?;
     let orientation = decoder.orientation().map_err(broken)?;
-    Ok(oriented(DynamicImage::from_decoder(decoder).map_err(broken)?, orientation))
+    let mut pixels = upright(DynamicImage::from_decoder(decoder).map_err(broken)?, orientation);
+    let full_size = [pixels.width(), pixels.height()].map(|side| side as usize);
+    if let Some(mut shrinker) = input.and_then(|input| Shrinker::new(full_size, Orientation::NoTransforms, input)) {
+        shrinker.take(&pixels, 0);
+        pixels = shrinker.finish();
+    }
+    Ok(Photo { pixels, full_size, orientation })
 }
 
-fn oriented(mut pixels: DynamicImage, orientation: Orientation) -> Photo {
+fn upright(mut pixels: DynamicImage, orientation: Orientation) -> RgbImage {
     pixels.apply_orientation(orientation);
-    Photo { pixels: pixels.into_rgb8(), orientation }
+    pixels.into_rgb8()
 }

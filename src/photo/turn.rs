@@ -6,6 +6,20 @@
 use image::RgbImage;
 use image::metadata::Orientation;
 
+/// Whether an orientation exchanges the axes, and then mirrors each.
+pub fn steps(orientation: Orientation) -> [bool; 3] {
+    match orientation {
+        Orientation::NoTransforms => [false, false, false],
+        Orientation::FlipHorizontal => [false, true, false],
+        Orientation::FlipVertical => [false, false, true],
+        Orientation::Rotate180 => [false, true, true],
+        Orientation::Rotate90FlipH => [true, false, false],
+        Orientation::Rotate90 => [true, true, false],
+        Orientation::Rotate270 => [true, false, true],
+        Orientation::Rotate270FlipH => [true, true, true],
+    }
+}
+
 /// One of the four EXIF orientations that exchange rows and columns.
 #[derive(Clone, Copy)]
 pub struct QuarterTurn {
@@ -15,14 +29,8 @@ pub struct QuarterTurn {
 
 impl QuarterTurn {
     pub fn of(orientation: Orientation) -> Option<Self> {
-        let (first_row_is_rightmost, first_column_is_lowest) = match orientation {
-            Orientation::Rotate90FlipH => (false, false),
-            Orientation::Rotate90 => (true, false),
-            Orientation::Rotate270FlipH => (true, true),
-            Orientation::Rotate270 => (false, true),
-            _ => return None,
-        };
-        Some(Self { first_row_is_rightmost, first_column_is_lowest })
+        let [exchanges, first_row_is_rightmost, first_column_is_lowest] = steps(orientation);
+        exchanges.then_some(Self { first_row_is_rightmost, first_column_is_lowest })
     }
 
     /// Writes `band`, the stored rows from `first_row` on, as columns of `upright`.

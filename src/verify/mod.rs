@@ -8,7 +8,7 @@ mod leaf;
 #[cfg(test)]
 mod letterbox_tests;
 mod outputs;
-mod plain;
+pub(crate) mod plain;
 mod subject;
 
 pub use case::{Case, Pattern};

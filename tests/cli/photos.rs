@@ -1,6 +1,6 @@
 //! Photo files in the forms that cameras, scanners and editors leave them in.
 
-use gdfc::Photo;
+use gdfc::{ImageSize, Photo};
 use image::codecs::png::PngEncoder;
 use image::{DynamicImage, ExtendedColorType, ImageEncoder, ImageFormat, RgbImage};
 use jpeg_encoder::{ColorType, Encoder, SamplingFactor};
@@ -150,6 +150,32 @@ fn a_file_cut_anywhere_is_refused_or_still_has_every_pixel() {
             let cut = Photo::decode(&file[..length]);
             assert!(cut.is_err() || cut.unwrap().rgb() == whole.rgb(), "{why} cut to {length} of {}", file.len());
         }
+    }
+}
+
+#[test]
+fn shrinking_refuses_the_same_cut_files_and_keeps_the_full_size() {
+    let (scratch, input) = (Scratch::with(&[]), ImageSize::new(32, 32).unwrap());
+    for (why, file) in files_to_damage() {
+        for length in (0..=file.len()).rev().step_by(file.len() / 40) {
+            std::fs::write(scratch.path("cut"), &file[..length]).unwrap();
+            let shrunk = Photo::open_shrunk(scratch.path("cut"), input).ok();
+            let found = shrunk.map(|photo| (photo.width().max(photo.height()), photo.full_size()));
+            let expected = Photo::decode(&file[..length]).ok().map(|photo| (32, [photo.width(), photo.height()]));
+            assert_eq!(found, expected, "{why} cut to {length} of {}", file.len());
+        }
+    }
+}
+
+#[test]
+fn a_saved_jpeg_shows_the_photo_whatever_its_size() {
+    let mut random = fastrand::Rng::with_seed(4);
+    let small = std::iter::repeat_with(|| (random.u32(1..50), random.u32(1..50))).take(200);
+    for (width, height) in small.chain([(1, 1), (65_535, 1), (2, 65_535), (1601, 1203)]) {
+        let wave = |place: u32| (place % 400).abs_diff(200) as u8;
+        let picture = RgbImage::from_fn(width, height, |x, y| [wave(x), 250 - wave(y), 90].into());
+        let saved = Photo::decode(&encode(picture.clone(), ImageFormat::Png)).unwrap().to_jpeg().unwrap();
+        assert_shows(&format!("{width} x {height}"), &saved, &picture, JPEG_LOSS);
     }
 }
 

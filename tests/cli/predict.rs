@@ -79,6 +79,23 @@ fn a_folder_without_photos_is_a_failure() {
 }
 
 #[test]
+fn photos_that_are_shrunk_as_they_are_read_and_run_side_by_side_give_the_boxes_of_whole_ones() {
+    let large = image::imageops::resize(&leaf_pixels(), 1013, 771, image::imageops::FilterType::Nearest);
+    let large = encode(large, ImageFormat::Bmp);
+    let names: Vec<_> = (0..16).map(|number| format!("in/{number}.jpg")).collect();
+    let photos = names.iter().zip([LEAF, &large].into_iter().cycle());
+    let scratch = Scratch::with(&Vec::from_iter(photos.map(|(name, bytes)| (&**name, bytes))));
+    let found = |options: &str| -> Vec<_> {
+        let lines = scratch.predict(&format!("in --json --conf 0.01 {options}")).exits(0).json_lines();
+        lines.iter().map(|line| ["image", "width", "height", "detections"].map(|key| line[key].clone())).collect()
+    };
+    // A picture needs the whole photo.
+    let whole = found("--threads 1 --out out");
+    assert!(whole.iter().all(|[.., detections]| detections[0].is_object()));
+    assert_eq!(found("--threads 2"), whole);
+}
+
+#[test]
 fn a_result_depends_neither_on_its_batch_nor_on_the_threads() {
     let turned = encode(image::imageops::rotate90(&leaf_pixels()), ImageFormat::Bmp);
     let scratch = Scratch::with(&[("a.jpg", LEAF), ("b.png", &blank()), ("c.bmp", &turned)]);

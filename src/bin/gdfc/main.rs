@@ -3,6 +3,7 @@
 mod bench;
 mod convert;
 mod data;
+mod detectors;
 mod doctor;
 mod files;
 mod info;

@@ -6,10 +6,13 @@ use std::thread::Scope;
 /// Each thread that decodes or saves holds a whole photo, so on a large machine we do not take one a core unasked.
 const MOST_DEFAULT_WORKERS: usize = 16;
 
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// How many threads to give a stage with `items` to do, given `--threads`.
 pub fn workers(threads: Option<usize>, items: usize) -> usize {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    threads.unwrap_or(cores.min(MOST_DEFAULT_WORKERS)).min(items)
+    threads.unwrap_or(cores().min(MOST_DEFAULT_WORKERS)).min(items)
 }
 
 pub fn in_batches<T>(mut items: impl Iterator<Item = T>, batch: usize) -> impl Iterator<Item = Vec<T>> {

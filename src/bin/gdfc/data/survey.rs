@@ -1,5 +1,6 @@
 //! One pass over a set's photos, which keeps what `check` and `split` need of each.
 
+use gdfc::ImageSize;
 use gdfc::data::{DataSet, Fault, Fingerprint, Label, Loaded, Sample, duplicate_groups};
 use serde::Serialize;
 
@@ -9,6 +10,8 @@ use crate::terminal;
 
 /// Handing a small photo to a thread can take longer than decoding it.
 const MOST_PER_TASK: usize = 64;
+/// A large photo is fingerprinted at this size, where each cell of its thumbnail still has thousands of its pixels.
+const GLANCE_SIDE: usize = 512;
 
 /// A photo that could be read.
 pub struct Entry<'a> {
@@ -27,9 +30,10 @@ pub struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     pub fn of(set: &'a DataSet, threads: Option<usize>) -> Self {
+        let glance = ImageSize::new(GLANCE_SIDE, GLANCE_SIDE).expect("it is a multiple of 32");
         let look = |(split, sample): (usize, &'a Sample)| -> Result<_, Fault> {
-            let Loaded { photo, labels, faults } = sample.load()?;
-            let entry = Entry { sample, split, size: [photo.width(), photo.height()], labels };
+            let Loaded { photo, labels, faults } = sample.load_shrunk(glance)?;
+            let entry = Entry { sample, split, size: photo.full_size(), labels };
             Ok((entry, Fingerprint::of(&photo, &sample.photo), faults))
         };
         let splits = set.splits.iter().enumerate();

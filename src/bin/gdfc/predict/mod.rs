@@ -12,8 +12,9 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use gdfc::{Architecture, Detections, Detector, DetectorOptions, ImageSize, Photo, Runner};
+use gdfc::{Architecture, Detections, DetectorOptions, ImageSize, Photo, Runner};
 
+use crate::detectors::Detectors;
 use crate::options::{DeviceOptions, ThresholdOptions, count_up_to, trained_model};
 use crate::overlap::{in_batches, overlap, workers};
 use crate::terminal::{self, ClosedPipe, printable};
@@ -98,22 +99,31 @@ impl Predict {
         let inputs = search.inputs;
         ensure!(!inputs.is_empty(), "there are no photos to read");
 
-        let (device, threads, batch) = (self.device.resolve()?, self.device.threads, self.batch.min(inputs.len()));
+        let (device, threads, batch) = (self.device.resolve()?, self.device.threads, self.batch);
         let options = DetectorOptions { device, image_size: self.imgsz, batch, threads, thresholds };
-        let mut detector = Detector::new(&model, &options)?;
+        let detectors = Detectors::new(&model, options, inputs.len())?;
         let outputs = self.outputs.plan(&inputs)?;
         let workers = workers(threads, inputs.len());
 
         let start = Instant::now();
         let listing = Listing::new(self.format(), &inputs, model.names());
+        let open = |index: usize| {
+            let input = &inputs[index];
+            let whole = self.outputs.has_pictures();
+            (
+                input,
+                if whole { Photo::open(&input.path) } else { Photo::open_shrunk(&input.path, detectors.image_size) },
+            )
+        };
+        let detect = |photos| detect(&detectors, photos);
         let save = |detected: Result<(_, _), Failure>| {
             let (finding, photo) = detected?;
             let saved = outputs.as_ref().map(|outputs| outputs.save(&finding, photo, model.names()));
             Ok((finding, saved.unwrap_or(Ok(Saved::default()))))
         };
         let tally = std::thread::scope(|scope| {
-            let photos = overlap(scope, workers, inputs.iter(), &|input| (input, Photo::open(&input.path)));
-            let detected = in_batches(photos, batch).flat_map(|photos| detect(&mut detector, photos));
+            let photos = overlap(scope, workers, 0..inputs.len(), &open);
+            let detected = overlap(scope, detectors.lanes, in_batches(photos, detectors.batch), &detect).flatten();
             report(overlap(scope, workers, detected, &save), inputs.len(), &listing, outputs.is_some())
         })?;
 
@@ -138,16 +148,17 @@ impl Predict {
 }
 
 /// Runs the photos that could be read as one batch, and keeps the others in their places.
-fn detect<'a>(detector: &mut Detector, photos: Vec<(&'a Input, gdfc::Result<Photo>)>) -> Vec<Detected<'a>> {
-    let frames: Vec<_> = photos.iter().flat_map(|(_, photo)| photo).map(Photo::frame).collect();
-    let mut results = match detector.detect_batch(&frames) {
+fn detect<'a>(detectors: &Detectors, photos: Vec<(&'a Input, gdfc::Result<Photo>)>) -> Vec<Detected<'a>> {
+    let readable: Vec<_> = photos.iter().flat_map(|(_, photo)| photo).collect();
+    let mut results = match detectors.detect(&readable) {
         Ok(results) => results.into_iter(),
         Err(error) => return vec![Err(Failure::Detector(error))],
     };
     let detected = photos.into_iter().map(|(input, photo)| {
         let photo = photo.map_err(Failure::Photo)?;
         let detections = results.next().expect("each frame has a result");
-        Ok((Finding { input, width: photo.width(), height: photo.height(), detections }, photo))
+        let [width, height] = photo.full_size();
+        Ok((Finding { input, width, height, detections }, photo))
     });
     detected.collect()
 }

@@ -59,6 +59,10 @@ pub struct Outputs<'a> {
 }
 
 impl OutputOptions {
+    pub fn has_pictures(&self) -> bool {
+        self.out.is_some() && !self.no_pictures
+    }
+
     /// Makes the folder, names every file, and fails before any work is done if one is in the way.
     pub fn plan(&self, inputs: &[Input]) -> Result<Option<Outputs<'_>>> {
         let Some(folder) = &self.out else { return Ok(None) };
@@ -73,7 +77,7 @@ impl OutputOptions {
         create_folder(folder)?;
         let files =
             distinct_stems(inputs.iter().map(|input| (&*input.path, &*input.relative))).into_iter().map(|stem| Saved {
-                picture: (!self.no_pictures).then(|| folder.join(&stem).with_added_extension("jpg")),
+                picture: self.has_pictures().then(|| folder.join(&stem).with_added_extension("jpg")),
                 labels: self.save_txt.then(|| labels.join(&stem).with_added_extension("txt")),
             });
         let files: Vec<_> = files.collect();

@@ -9,12 +9,13 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use gdfc::data::{DataSet, Fault, Sample};
+use gdfc::data::{DataSet, Fault, Loaded, Sample};
 use gdfc::score::{Outcome, Scores};
-use gdfc::{Architecture, Detector, DetectorOptions, Device, ImageSize, Runner, Thresholds};
+use gdfc::{Architecture, DetectorOptions, Device, ImageSize, Runner, Thresholds};
 
 use crate::data::faults::Faults;
 use crate::data::prepare_report;
+use crate::detectors::Detectors;
 use crate::files::ReportOptions;
 use crate::options::{DeviceOptions, ThresholdOptions, WrongUsage, count_up_to, trained_model};
 use crate::overlap::{in_batches, overlap, workers};
@@ -108,12 +109,12 @@ impl Val {
         prepare_report(&self.report, &set, &FILES)?;
 
         let (split, device, threads) = (&set.splits[0], self.device.resolve()?, self.device.threads);
-        let batch = self.batch.unwrap_or(if device == Device::Cpu { 1 } else { GPU_BATCH }).min(split.samples.len());
+        let batch = self.batch.unwrap_or(if device == Device::Cpu { 1 } else { GPU_BATCH });
         let options = DetectorOptions { device, image_size: self.imgsz, batch, threads, thresholds };
-        let mut detector = Detector::new(&model, &options)?;
+        let detectors = Detectors::new(&model, options, split.samples.len())?;
 
         let (start, mut faults) = (Instant::now(), set.faults.clone());
-        let run = Run::of(&split.samples, &mut detector, &options, &mut faults)?;
+        let run = Run::of(&split.samples, &detectors, threads, &mut faults)?;
         let (detecting, faults) = (start.elapsed(), Faults::new(faults));
         faults.note();
         if run.truncated > 0 {
@@ -136,7 +137,7 @@ impl Val {
             let [predictions, labels] = coco::files(&run, split, &set.names)?;
             Ok([pr_picture, pr_table, f1_picture, f1_table, matrix_picture, matrix_table, predictions, labels])
         })?;
-        let report = Report::new(&scores, &set, &thresholds, detector.image_size(), run.truncated, &faults);
+        let report = Report::new(&scores, &set, &thresholds, detectors.image_size, run.truncated, &faults);
         let printed = if self.json { terminal::print_json(&report) } else { terminal::print(report.table()) };
         faults.ensure_no_errors().and(printed)
     }
@@ -145,22 +146,24 @@ impl Val {
 impl<'a> Run<'a> {
     fn of(
         samples: &'a [Sample],
-        detector: &mut Detector,
-        options: &DetectorOptions,
+        detectors: &Detectors,
+        threads: Option<usize>,
         faults: &mut Vec<Fault>,
     ) -> Result<Self> {
         let (mut run, mut unreadable) = (Self::default(), Vec::new());
-        let load = |sample: &'a Sample| sample.load().map(|loaded| (sample, loaded));
+        let load = |sample: &'a Sample| sample.load_shrunk(detectors.image_size).map(|loaded| (sample, loaded));
+        let detect = |batch: Vec<(&'a Sample, Loaded)>| {
+            let found = detectors.detect(&Vec::from_iter(batch.iter().map(|(_, loaded)| &loaded.photo)));
+            found.map(|found| found.into_iter().zip(batch))
+        };
         std::thread::scope(|scope| -> Result<()> {
-            let loading = overlap(scope, workers(options.threads, samples.len()), samples.iter(), &load);
+            let loading = overlap(scope, workers(threads, samples.len()), samples.iter(), &load);
             let loading = terminal::progress(samples.len()).wrap_iter(loading);
-            for batch in
-                in_batches(loading.flat_map(|loaded| loaded.map_err(|fault| unreadable.push(fault))), options.batch)
-            {
-                let frames: Vec<_> = batch.iter().map(|(_, loaded)| loaded.photo.frame()).collect();
-                for (found, (sample, loaded)) in detector.detect_batch(&frames)?.into_iter().zip(batch) {
+            let loaded = loading.flat_map(|loaded| loaded.map_err(|fault| unreadable.push(fault)));
+            for batch in overlap(scope, detectors.lanes, in_batches(loaded, detectors.batch), &detect) {
+                for (found, (sample, loaded)) in batch? {
                     run.truncated += usize::from(found.truncated);
-                    run.photos.push((sample, [loaded.photo.width(), loaded.photo.height()]));
+                    run.photos.push((sample, loaded.photo.full_size()));
                     run.outcomes.push(Outcome { labels: loaded.labels, detections: found.boxes });
                     faults.extend(loaded.faults);
                 }

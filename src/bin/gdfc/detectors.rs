@@ -1,0 +1,78 @@
+//! The detecting stage of `predict` and `val`.
+
+use std::sync::Mutex;
+
+use gdfc::{Detections, Detector, DetectorOptions, Device, ImageSize, Model, Photo, Result};
+
+use crate::overlap::cores;
+
+/// A small network's layers are too brief to share out well, so on the CPU several photos run side by side, each on a
+/// detector with its share of the threads. Each detector has weights and maps of its own, and together they have no
+/// more parameters and input pixels than this.
+const MOST_PARAMETERS: usize = 16_000_000;
+const MOST_PIXELS: usize = 8 * 640 * 640;
+/// Fewer batches do not repay setting a detector up.
+const BATCHES_A_DETECTOR: usize = 8;
+
+pub struct Detectors {
+    model: Model,
+    options: DetectorOptions,
+    idle: Mutex<Vec<Detector>>,
+    pub image_size: ImageSize,
+    /// How many threads should call [`Detectors::detect`].
+    pub lanes: usize,
+    /// How many photos they should bring at a time.
+    pub batch: usize,
+}
+
+impl Detectors {
+    /// For a run over so many photos. The device is not `Auto`.
+    pub fn new(model: &Model, options: DetectorOptions, photos: usize) -> Result<Self> {
+        let (image_size, batch) = (options.image_size.unwrap_or(model.image_size()), options.batch.min(photos));
+        let parameters: usize = model.weights().iter().map(|(_, tensor)| tensor.values().len()).sum();
+        let most_lanes = (MOST_PARAMETERS / parameters)
+            .min(MOST_PIXELS / (batch * image_size.height() * image_size.width()))
+            .min(photos / batch / BATCHES_A_DETECTOR);
+        let threads = options.threads.unwrap_or_else(cores);
+        let lanes = if options.device == Device::Cpu { lanes(threads, most_lanes) } else { 1 };
+        let options = DetectorOptions { batch, threads: Some(threads / lanes), ..options };
+        // The first is made now, so that what cannot run fails before any work is done.
+        let idle = Mutex::new(vec![Detector::new(model, &options)?]);
+        Ok(Self { model: model.clone(), options, idle, image_size, lanes, batch })
+    }
+
+    /// The boxes are in each photo's [`Photo::full_size`].
+    pub fn detect(&self, photos: &[&Photo]) -> Result<Vec<Detections>> {
+        let idle = || self.idle.lock().expect("nothing panics while it holds the lock");
+        let detector = idle().pop();
+        let mut detector = detector.map_or_else(|| Detector::new(&self.model, &self.options), Ok)?;
+        let mut results = detector.detect_batch(&Vec::from_iter(photos.iter().map(|photo| photo.frame())))?;
+        idle().push(detector);
+        photos.iter().zip(&mut results).for_each(|(photo, result)| photo.to_full_size(&mut result.boxes));
+        Ok(results)
+    }
+}
+
+/// As many as may be among which the threads divide evenly.
+fn lanes(threads: usize, most: usize) -> usize {
+    (2..=most.min(threads)).rfind(|&lanes| threads.is_multiple_of(lanes)).unwrap_or(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_many_photos_through_a_small_network_run_side_by_side() {
+        let (small, large) = (Model::shipped().unwrap(), Model::seeded("yolo11-s".parse().unwrap(), 1).unwrap());
+        let cases =
+            [(&small, 4, 100, 4), (&small, 4, 20, 2), (&small, 4, 3, 1), (&small, 1, 100, 1), (&large, 4, 100, 1)];
+        for (model, threads, photos, lanes) in cases {
+            let image_size = Some(ImageSize::new(32, 32).unwrap());
+            let options =
+                DetectorOptions { device: Device::Cpu, threads: Some(threads), image_size, ..Default::default() };
+            let detectors = Detectors::new(model, options, photos).unwrap();
+            assert_eq!((detectors.lanes, detectors.options.threads), (lanes, Some(threads / lanes)));
+        }
+    }
+}
