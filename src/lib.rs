@@ -23,6 +23,8 @@ pub mod data;
 mod detect;
 mod device;
 mod error;
+#[cfg(feature = "train")]
+pub mod gradient;
 pub mod graph;
 mod launch;
 mod model;
@@ -33,6 +35,8 @@ mod plan;
 mod runner;
 #[cfg(feature = "data")]
 pub mod score;
+#[cfg(feature = "train")]
+pub mod train;
 pub mod verify;
 pub mod weights;
 

@@ -28,6 +28,8 @@ mod simd;
 mod storage;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "train")]
+pub(crate) mod train;
 mod wavelet;
 
 use std::time::Duration;

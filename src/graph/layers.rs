@@ -109,6 +109,14 @@ impl Graph {
         self.push(layer, Op::Wavelet(wavelet), &[x])
     }
 
+    pub fn haar(&mut self, layer: &str, x: Value) -> Value {
+        self.push(layer, Op::Haar, &[x])
+    }
+
+    pub fn inverse_haar(&mut self, layer: &str, bands: Value) -> Value {
+        self.push(layer, Op::InverseHaar, &[bands])
+    }
+
     /// Each level is its box logits, its class logits and its stride in input pixels.
     pub fn decode(&mut self, layer: &str, levels: &[(Value, Value, usize)]) -> Value {
         let inputs: Vec<_> = levels.iter().flat_map(|&(boxes, classes, _)| [boxes, classes]).collect();

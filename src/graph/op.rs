@@ -144,6 +144,10 @@ pub enum Op {
     WeightedSum(ParameterId),
     /// A depthwise convolution, plus one on each Haar band brought back by the inverse transform.
     Wavelet(Wavelet),
+    /// The orthonormal Haar transform: half the size, with the bands LL, LH, HL and HH one after another, each with all
+    /// channels. An odd side is padded with zeros.
+    Haar,
+    InverseHaar,
     /// Takes box logits and class logits for each level, and gives a row of anchors: a box, then class scores.
     Decode {
         strides: Vec<usize>,
@@ -161,6 +165,8 @@ impl Op {
             Op::Concat => Shape { channels: inputs.iter().map(|shape| shape.channels).sum(), ..x },
             Op::Slice { channels, .. } => Shape { channels: *channels, ..x },
             Op::Upsample | Op::DySample(_) => Shape { height: 2 * x.height, width: 2 * x.width, ..x },
+            Op::Haar => Shape { height: x.height.div_ceil(2), width: x.width.div_ceil(2), channels: 4 * x.channels },
+            Op::InverseHaar => Shape { height: 2 * x.height, width: 2 * x.width, channels: x.channels / 4 },
             Op::Attention(heads) => Shape { channels: heads.count * heads.value_channels, ..x },
             Op::DynamicConv(conv) => Shape { channels: conv.filters, ..x },
             Op::Decode { .. } => {
@@ -187,6 +193,7 @@ impl Op {
                 matches!(conv.size, 1 | 3) && conv.expert_count > 0,
                 "a dynamic convolution is 1x1 or 3x3, with at least one expert",
             ),
+            Op::InverseHaar => (inputs[0].channels.is_multiple_of(4), "the inverse Haar transform needs four bands"),
             Op::Add => (inputs[0] == inputs[1], "a sum needs maps of one shape"),
             Op::WeightedSum(_) => (
                 matches!(inputs.len(), 2 | 3) && inputs.iter().all(|&x| x == output),
@@ -224,6 +231,7 @@ impl Op {
             }
             // The base and band filters, then four taps for each of the two transforms.
             Op::Wavelet(Wavelet { size, .. }) => output.elements() * 2 * (size * size + 4),
+            Op::Haar | Op::InverseHaar => 4 * output.elements(),
             _ => 0,
         }
     }

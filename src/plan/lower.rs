@@ -85,6 +85,7 @@ impl Lowering<'_> {
             }
             Op::Decode { strides } if value.0 + 1 == self.uses.len() => return self.decode(node, strides),
             Op::Decode { .. } => return Err("decoding must be the graph's last op"),
+            Op::Haar | Op::InverseHaar => return Err("a Haar transform on its own runs only in a `Differentiator`"),
             Op::Upsample => {
                 return Err("an upsampled map must come first in a weighted sum, or in a pair that a 1x1 reads");
             }

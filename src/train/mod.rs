@@ -1,0 +1,1 @@
+//! Takes a labelled set to a trained model.
