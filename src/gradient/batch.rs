@@ -93,6 +93,11 @@ pub struct LossSums {
 }
 
 impl Loss {
+    /// The most anchors that a truth claims.
+    pub(crate) const CLAIMS: usize = 10;
+    /// A smaller truth claims anchors as if it were this many pixels across.
+    pub(crate) const SMALLEST_SIDE: f32 = 16.0;
+
     /// The three terms of these images as one batch. A step descends their sum times the batch size.
     pub fn terms(&self, images: &[LossSums]) -> [f32; 3] {
         let total = |part: &dyn Fn(&LossSums) -> f32| images.iter().map(|sums| f64::from(part(sums))).sum::<f64>();

@@ -1,5 +1,8 @@
 //! Runs a gradient program on the CPU.
 
+pub mod collage;
+pub mod score;
+
 use crate::gradient::MemoryNeed;
 use crate::gradient::engine::{Engine, Placement};
 use crate::gradient::program::Program;
