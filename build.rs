@@ -1,5 +1,5 @@
 //! Compiles `kernels/*.cu` into fat binaries for the library to embed. It never downloads: without nvcc it warns, and
-//! the crate builds with its CPU path alone.
+//! the crate builds with its CPU path alone. `kernels/train/*.cu` join them with the `train` feature.
 //!
 //! `GDFC_CUDA_ARCHS` lists the architectures, such as `87` or `75,80,90a`, or is `none`.
 
@@ -13,6 +13,7 @@ use std::{env, fs, thread};
 /// The `80` kernels also serve 8.6 to 8.9 and, as PTX, every later card.
 const DEFAULT_ARCHS: &str = "75,80,90a";
 const LOCAL_TOOLS: &str = ".tools/cuda";
+const TRAINING_FOLDER: &str = "train/";
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -35,7 +36,32 @@ macro_rules! kernel_structs {
     };
 }
 
-include!("src/cuda/params.rs");
+/// Stands in for whichever of the three macros a file does not use.
+mod nothing {
+    pub const CONSTANTS: &[(&str, usize)] = &[];
+    pub const VARIANTS: &[(&str, &[&str])] = &[];
+    pub const STRUCTS: &[(&str, &[(&str, &str)])] = &[];
+}
+
+/// A file of parameters as C++.
+macro_rules! header {
+    ($($path:expr),*) => {{
+        mod stated {
+            #[allow(unused_imports)]
+            pub use crate::nothing::*;
+            include!(concat!($($path),*));
+            pub fn header() -> String {
+                crate::params_header(CONSTANTS, VARIANTS, STRUCTS)
+            }
+        }
+        stated::header()
+    }};
+}
+
+/// Each becomes `params/NAME.cuh`, and only the kernels that include it depend on it.
+macro_rules! training_headers {
+    ($($name:literal),*) => { [$(($name, header!("src/cuda/train/params/", $name, ".rs"))),*] };
+}
 
 fn main() -> Result<()> {
     for variable in ["GDFC_CUDA_ARCHS", "NVCC", "CUDA_HOME"] {
@@ -61,7 +87,9 @@ fn main() -> Result<()> {
 
     let mut code = format!("pub const ARCHITECTURES: &[&str] = &{archs:?};\n");
     writeln!(code, "pub const TOOLKIT_VERSION: (u32, u32) = {version:?};")?;
-    let stamps = modules.iter().map(|name| fs::read(out.join(format!("{name}.stamp"))));
+    // Tuning results hold with and without the training kernels.
+    let tuned = modules.iter().filter(|name| !name.starts_with(TRAINING_FOLDER));
+    let stamps = tuned.map(|name| fs::read(out.join(format!("{name}.stamp"))));
     writeln!(code, "pub const STAMP: &[u8] = &{:?};", stamps.collect::<std::io::Result<Vec<_>>>()?.concat())?;
     writeln!(code, "pub static MODULES: &[(&str, &Aligned<[u8]>)] = &[")?;
     for name in modules {
@@ -84,15 +112,22 @@ fn compile_all(nvcc: &Path, archs: &[&str], out: &Path) -> Result<((u32, u32), V
     let release = banner.split("release ").nth(1).and_then(|rest| rest.split(',').next()?.split_once('.'));
     let (major, minor) = release.ok_or("nvcc --version names no release")?;
 
-    let header = params_header();
+    let header = header!("src/cuda/params.rs");
     fs::write(out.join("params.cuh"), &header)?;
+    [TRAINING_FOLDER, "params"].iter().try_for_each(|folder| fs::create_dir_all(out.join(folder)))?;
+    for (name, header) in training_headers!("collage", "common", "score") {
+        fs::write(out.join(format!("params/{name}.cuh")), format!("#pragma once\n{header}"))?;
+    }
     let mut flags: Vec<_> = ["-fatbin", "-std=c++17", "-O3", "-lineinfo", "-Ikernels"].map(String::from).into();
     flags.push(format!("-I{}", out.display()));
     flags.extend(archs.iter().map(|arch| format!("-gencode=arch=compute_{arch},code=[sm_{arch},compute_{arch}]")));
 
     let mut names = Vec::new();
-    for entry in fs::read_dir("kernels")? {
-        names.extend(entry?.file_name().to_str().and_then(|name| name.strip_suffix(".cu")).map(String::from));
+    for folder in [""].into_iter().chain(env::var_os("CARGO_FEATURE_TRAIN").map(|_| TRAINING_FOLDER)) {
+        for entry in fs::read_dir(Path::new("kernels").join(folder))? {
+            let file = entry?.file_name();
+            names.extend(file.to_str().and_then(|file| file.strip_suffix(".cu")).map(|name| format!("{folder}{name}")));
+        }
     }
     names.sort();
     let queue = Mutex::new(names.iter());
@@ -101,7 +136,7 @@ fn compile_all(nvcc: &Path, archs: &[&str], out: &Path) -> Result<((u32, u32), V
             let source = PathBuf::from(format!("kernels/{name}.cu"));
             let mut inputs = DefaultHasher::new();
             (&banner, &header, &flags).hash(&mut inputs);
-            hash_with_includes(&source, &mut inputs)?;
+            hash_with_includes(&source, out, &mut inputs)?;
             let (stamp, stamp_file) = (inputs.finish().to_le_bytes(), out.join(format!("{name}.stamp")));
             if fs::read(&stamp_file).is_ok_and(|old| old == stamp) {
                 continue;
@@ -119,20 +154,25 @@ fn compile_all(nvcc: &Path, archs: &[&str], out: &Path) -> Result<((u32, u32), V
     Ok(((major.parse()?, minor.parse()?), names))
 }
 
-/// Kernels name their headers from the `kernels` folder.
-fn hash_with_includes(source: &Path, hasher: &mut DefaultHasher) -> Result<()> {
+/// Kernels name their headers from the `kernels` folder, and those made here from `out`.
+fn hash_with_includes(source: &Path, out: &Path, hasher: &mut DefaultHasher) -> Result<()> {
     let text = fs::read_to_string(source)?;
     text.hash(hasher);
     let mut includes = text.lines().filter_map(|line| line.strip_prefix("#include \"")?.strip_suffix('"'));
-    includes.try_for_each(|include| hash_with_includes(&Path::new("kernels").join(include), hasher))
+    let folder = |include: &str| if include.starts_with("params/") { out } else { Path::new("kernels") };
+    includes.try_for_each(|include| hash_with_includes(&folder(include).join(include), out, hasher))
 }
 
-fn params_header() -> String {
-    let constants = CONSTANTS.iter().map(|(name, value)| format!("constexpr int {name} = {value};\n"));
-    let variants = VARIANTS.iter().map(|(name, rows)| {
+fn params_header(
+    constants: &[(&str, usize)],
+    variants: &[(&str, &[&str])],
+    structs: &[(&str, &[(&str, &str)])],
+) -> String {
+    let constants = constants.iter().map(|(name, value)| format!("constexpr int {name} = {value};\n"));
+    let variants = variants.iter().map(|(name, rows)| {
         format!("#define FOR_EACH_{name}(X) {}\n", rows.iter().map(|row| format!("X({row}) ")).collect::<String>())
     });
-    let structs = STRUCTS.iter().map(|(name, fields)| {
+    let structs = structs.iter().map(|(name, fields)| {
         format!(
             "struct {name} {{ {}}};\n",
             fields.iter().map(|(kind, field)| format!("{kind} {field}; ")).collect::<String>()

@@ -29,7 +29,7 @@ impl<T> Ptr<T> {
 #[repr(C, align(64))]
 pub struct TensorMap([u64; 16]);
 
-type Array<T, const LENGTH: usize> = [T; LENGTH];
+pub type Array<T, const LENGTH: usize> = [T; LENGTH];
 
 macro_rules! kernel_constants {
     ($($(#[$doc:meta])* $name:ident = $value:literal;)*) => { $($(#[$doc])* pub const $name: usize = $value;)* };
@@ -61,6 +61,9 @@ macro_rules! plain_data {
     )*};
 }
 plain_data!(ResizeTap: 16, UploadedFrame: 64, UploadHeader: 16, KeptBox: 24);
+
+#[cfg(feature = "train")]
+pub(super) use {kernel_constants, kernel_structs, kernel_variants, plain_data};
 
 /// Before CUDA 12.1 a kernel's parameters may take no more.
 const _: () = assert!(size_of::<ChainParams>() <= 4096);

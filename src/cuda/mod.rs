@@ -18,6 +18,8 @@ mod ops;
 mod probe;
 mod program;
 mod storage;
+#[cfg(feature = "train")]
+pub(crate) mod train;
 mod tune;
 mod upload;
 

@@ -6,7 +6,7 @@ use super::program::Program;
 use super::step::Array;
 use super::{Example, MemoryNeed, Update};
 use crate::plan::View;
-use crate::{Device, LaunchInfo, Memory, Result, cpu};
+use crate::{Device, LaunchInfo, Memory, Result, cpu, cuda};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
@@ -56,7 +56,7 @@ pub trait Engine: Send {
 
 pub fn compile(program: &Program, placement: Placement) -> Result<Box<dyn Engine>> {
     match placement.device {
-        Device::Cuda(_) => Err(crate::Error::Invalid("training runs on the CPU only".into())),
+        Device::Cuda(ordinal) => cuda::train::compile(program, ordinal, placement.memory),
         _ => cpu::train::compile(program, placement),
     }
 }
@@ -64,7 +64,7 @@ pub fn compile(program: &Program, placement: Placement) -> Result<Box<dyn Engine
 /// What [`compile`] would allocate on the device, found without allocating it.
 pub fn memory_need(program: &Program, placement: Placement) -> Result<MemoryNeed> {
     match placement.device {
-        Device::Cuda(_) => Err(crate::Error::Invalid("training runs on the CPU only".into())),
+        Device::Cuda(ordinal) => cuda::train::memory_need(program, ordinal, placement.memory),
         _ => cpu::train::memory_need(program, placement),
     }
 }

@@ -16,13 +16,22 @@ impl Order {
 
     /// Each launch after those that write what it reads, so that independent branches can run side by side.
     pub fn by_data(launches: &[Access]) -> Self {
+        Self::by_rule(launches.len(), |earlier, later| {
+            let is_read = |written: &View| launches[later].reads.iter().any(|read| read.overlaps(*written));
+            launches[earlier].writes.iter().any(is_read)
+        })
+    }
+
+    /// `must_wait` takes an earlier launch and a later one.
+    pub fn by_rule(launches: usize, must_wait: impl Fn(usize, usize) -> bool) -> Self {
         let mut ancestors: Vec<Vec<bool>> = Vec::new();
-        for (later, access) in launches.iter().enumerate() {
+        for later in 0..launches {
             let mut own = vec![false; later];
-            let is_read = |written: &View| access.reads.iter().any(|read| read.overlaps(*written));
-            for earlier in (0..later).filter(|&earlier| launches[earlier].writes.iter().any(is_read)) {
-                own[earlier] = true;
-                own.iter_mut().zip(&ancestors[earlier]).for_each(|(own, inherited)| *own |= inherited);
+            for earlier in (0..later).rev() {
+                if !own[earlier] && must_wait(earlier, later) {
+                    own[earlier] = true;
+                    own.iter_mut().zip(&ancestors[earlier]).for_each(|(own, inherited)| *own |= inherited);
+                }
             }
             ancestors.push(own);
         }

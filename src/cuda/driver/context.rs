@@ -56,6 +56,12 @@ impl Context {
         outcome.and_then(|value| popped.map(|()| value))
     }
 
+    /// What the card has left, after every process's allocations.
+    #[cfg(feature = "train")]
+    pub fn free_bytes(&self) -> Result<usize> {
+        self.run(cudarc::driver::result::mem_get_info).map(|(free, _)| free).doing("ask for the card's free memory")
+    }
+
     /// Loads `kernels/<file>.cu` on first use, and allows the kernel all the shared memory that the card has.
     pub fn function(&self, file: &'static str, name: &str) -> Result<Function> {
         let (_, image) = images::MODULES.iter().find(|(own, _)| *own == file).expect("launchers name existing files");

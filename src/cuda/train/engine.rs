@@ -1,0 +1,155 @@
+//! A program compiled for one card.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::ops::Range;
+use std::time::Duration;
+
+use bytemuck::Zeroable;
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
+use super::collage::Photos;
+use super::launch::Launch;
+use super::params::StepHeader;
+use super::schedule::Schedule;
+use super::score;
+use super::storage::Storage;
+use super::upload::Upload;
+use crate::cuda::driver::{Context, KernelGraph, Stream};
+use crate::cuda::program::Summary;
+use crate::gradient::engine::{Engine, Pass};
+use crate::gradient::program::Program;
+use crate::gradient::step::Array;
+use crate::gradient::{Example, Update};
+use crate::plan::View;
+use crate::{Error, GpuLaunch, LaunchInfo, Memory, Result};
+
+pub struct CudaEngine {
+    stream: Stream,
+    /// By their launches. Each is built on first use, and all name the upload's address.
+    graphs: HashMap<Range<usize>, KernelGraph>,
+    storage: Storage,
+    upload: Upload,
+    photos: Photos,
+}
+
+impl CudaEngine {
+    pub fn new(context: &'static Context, _program: &Program, schedule: Schedule, memory: Memory) -> Result<Self> {
+        let stream = Stream::new(context)?;
+        let (storage, upload) = (Storage::new(&stream, schedule, memory)?, Upload::new(context)?);
+        Ok(Self { stream, graphs: HashMap::new(), storage, upload, photos: Photos::default() })
+    }
+
+    /// Sends the upload, runs some launches and waits.
+    fn run_launches(&mut self, launches: Range<usize>) -> Result<()> {
+        if std::mem::replace(&mut self.storage.addresses.upload, self.upload.address()) != self.upload.address() {
+            self.graphs.clear();
+        }
+        let graph = match self.graphs.entry(launches.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            // SAFETY: the engine owns the graph and all that the addresses name, and drops it when the upload moves.
+            Entry::Vacant(place) => place.insert(unsafe { self.storage.graph(&self.stream, launches) }?),
+        };
+        let upload = (self.upload.address(), self.upload.bytes());
+        self.stream.run(graph, Some(upload).filter(|(_, bytes)| !bytes.is_empty()))
+    }
+
+    fn stage_step(&mut self, examples: &[Example], loss_scale: f32) -> Result<()> {
+        self.upload.clear();
+        let start = self.upload.push(&[StepHeader::zeroed()])?;
+        let collages = self.photos.stage(&self.stream, examples, &mut self.upload)?;
+        let truths = score::stage(examples, &mut self.upload)?;
+        self.upload.overwrite(start, &[StepHeader { loss_scale, padding: 0, collages, truths }]);
+        Ok(())
+    }
+
+    /// Each launch runs alone, in order, so it finds its true inputs even in an arena.
+    fn time_each(&mut self, launches: Range<usize>) -> Result<Vec<Duration>> {
+        // Enough to dilute the start of a graph.
+        const REPEATS: usize = 5;
+        self.run_launches(launches.clone())?;
+        let time = |index| {
+            // SAFETY: the graph ends with this call.
+            let graph = unsafe { self.storage.repeating_graph(&self.stream, index, REPEATS) }?;
+            // The first run uploads the graph.
+            self.stream.run(&graph, None)?;
+            Ok(self.stream.time(&graph)?.div_f64(REPEATS as f64))
+        };
+        launches.map(time).collect()
+    }
+
+    fn describe(&self, index: usize, launch: &Launch) -> Result<LaunchInfo> {
+        let (Summary { layers, choice, shape, flops, .. }, touched) = (launch.summary.clone(), &launch.touched);
+        let Schedule { extents, order, .. } = &self.storage.schedule;
+        let bytes = |view: &View| extents[view.buffer].pixels * view.channels * extents[view.buffer].element_bytes;
+        let arrays = touched.array_reads.iter().chain(&touched.array_writes);
+        Ok(LaunchInfo {
+            name: launch.config.kernel.clone(),
+            layers,
+            choice,
+            shape,
+            flops,
+            map_bytes: touched.maps.reads.iter().chain(&touched.maps.writes).map(bytes).sum::<usize>() as u64,
+            weight_bytes: 4 * arrays.map(|array| array.length).sum::<usize>() as u64,
+            skips_weak_boxes: false,
+            gpu: Some(GpuLaunch { parents: order.parents(index), ..self.stream.context().describe(&launch.config)? }),
+        })
+    }
+
+    /// A view's whole buffer, and the channels of one of its pixels.
+    fn read_buffer(&self, view: View) -> Result<(Vec<f16>, usize)> {
+        let (address, extent) =
+            (self.storage.addresses.buffers[view.buffer], self.storage.schedule.extents[view.buffer]);
+        Ok((self.stream.read(address, extent.pixels * extent.channels)?, extent.channels))
+    }
+}
+
+impl Engine for CudaEngine {
+    fn write(&mut self, array: Array, values: &[f32]) -> Result<()> {
+        assert_eq!(values.len(), array.length);
+        self.stream.write(self.storage.addresses.of(array), values)
+    }
+
+    fn read(&mut self, array: Array) -> Result<Vec<f32>> {
+        self.stream.read(self.storage.addresses.of(array), array.length)
+    }
+
+    fn write_map(&mut self, view: View, values: &[f32]) -> Result<()> {
+        let (mut stored, pitch) = self.read_buffer(view)?;
+        for (to, from) in stored.chunks_mut(pitch).zip(values.chunks(view.channels)) {
+            to[view.first..view.end()].convert_from_f32_slice(from);
+        }
+        self.stream.write(self.storage.addresses.buffers[view.buffer], &stored)
+    }
+
+    fn read_map(&mut self, view: View) -> Result<Vec<f32>> {
+        let (stored, pitch) = self.read_buffer(view)?;
+        let own: Vec<_> = stored.chunks(pitch).flat_map(|pixel| &pixel[view.first..view.end()]).copied().collect();
+        Ok(own.to_f32_vec())
+    }
+
+    fn run(&mut self, pass: Pass) -> Result<()> {
+        let phases = self.storage.schedule.phases.clone();
+        self.upload.clear();
+        self.run_launches(if pass == Pass::Forward { phases.forward } else { phases.backward })
+    }
+
+    fn learn(&mut self, examples: &[Example], loss_scale: f32) -> Result<()> {
+        self.stage_step(examples, loss_scale)?;
+        self.run_launches(0..self.storage.schedule.phases.backward.end)
+    }
+
+    fn update(&mut self, _update: &Update) -> Result<f32> {
+        Err(Error::Invalid("a GPU cannot update parameters yet".into()))
+    }
+
+    fn launches(&self) -> Result<Vec<LaunchInfo>> {
+        self.storage.schedule.launches.iter().enumerate().map(|(index, launch)| self.describe(index, launch)).collect()
+    }
+
+    fn time_launches(&mut self, examples: &[Example], update: &Update) -> Result<Vec<Duration>> {
+        self.stage_step(examples, update.loss_scale)?;
+        self.time_each(0..self.storage.schedule.phases.backward.end)
+    }
+}
