@@ -12,12 +12,6 @@
 
 #include "common/vector.cuh"
 
-// An address that comes from memory could be of any kind, and would get slower, generic loads.
-template <class T>
-DEVICE T* as_global(T* address) {
-  return static_cast<T*>(__cvta_global_to_generic(reinterpret_cast<size_t>(address)));
-}
-
 // Up to 8 bytes from any offset on. Those past `length` are arbitrary.
 DEVICE uint2 load_unaligned(const u8* aligned_base, u32 offset, u32 length) {
   const uint2* words = reinterpret_cast<const uint2*>(aligned_base);

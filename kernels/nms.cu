@@ -1,7 +1,8 @@
 // Exact greedy non-maximum suppression within each class, for any number of candidates.
 //
 // Data     f32 boxes and each anchor's best class, or for `nms_every_class` all its scores. Writes the kept boxes, best
-//          first and ties in the candidates' order, straight to host memory, so nothing else is downloaded.
+//          first and ties in the candidates' order, straight to host memory, so nothing else is downloaded. On
+//          request each box's scores for all classes follow.
 // Work     One block an image. It gathers the candidates above the threshold, sorts them, and takes them 32 at a time:
 //          each warp tests one against the boxes kept so far and the rest of the 32, and one warp settles the order.
 // Bound by latency. A photo has tens of candidates; thousands spill from shared to global memory and stay exact.
@@ -30,11 +31,15 @@ DEVICE void sort(u64* keys, int count) {
 
 // A candidate is an anchor, or with kEveryClass one class of an anchor.
 template <bool kEveryClass>
+DEVICE int64_t anchor_of(const NmsParams& p, u64 key) {
+  return int64_t(blockIdx.x) * p.anchors + (kEveryClass ? ~u32(key) / p.classes : ~u32(key));
+}
+
+template <bool kEveryClass>
 DEVICE KeptBox box_of(const NmsParams& p, u64 key) {
-  const u32 index = ~u32(key);
-  const int64_t anchor = int64_t(blockIdx.x) * p.anchors + (kEveryClass ? index / p.classes : index);
+  const int64_t anchor = anchor_of<kEveryClass>(p, key);
   const auto bounds = load<float4>(p.boxes + 4 * anchor);
-  const auto own = kEveryClass ? Candidate{__uint_as_float(key >> 32), int(index % p.classes)}
+  const auto own = kEveryClass ? Candidate{__uint_as_float(key >> 32), int(~u32(key) % p.classes)}
                                : load<Candidate>(p.candidates + anchor);
   return {{bounds.x, bounds.y, bounds.z, bounds.w}, own.score, own.class_index};
 }
@@ -50,7 +55,7 @@ DEVICE bool suppresses(const KeptBox& a, const KeptBox& b, float threshold) {
 
 // Leaves the candidates' keys sorted, and returns where they are.
 template <bool kEveryClass>
-DEVICE u64* gather_and_sort(const NmsParams& p, float confidence, int& count) {
+DEVICE u64* gather_and_sort(const NmsParams& p, const UploadHeader& header, int& count) {
   __shared__ u64 shared_keys[kSharedKeys];
   __shared__ int gathered;
   u64* global_keys = p.keys + int64_t(blockIdx.x) * p.key_capacity;
@@ -60,10 +65,13 @@ DEVICE u64* gather_and_sort(const NmsParams& p, float confidence, int& count) {
 #pragma unroll 4
   for (int index = threadIdx.x; index < candidates; index += NMS_THREADS) {
     const int64_t in_batch = int64_t(blockIdx.x) * candidates + index;
-    const float score = kEveryClass ? p.scores[in_batch] : load<Candidate>(p.candidates + in_batch).score;
-    if (score > confidence) {
+    const Candidate own = kEveryClass ? Candidate{p.scores[in_batch], 0} : load<Candidate>(p.candidates + in_batch);
+    const auto own_confidence = [&] {
+      return as_global(header.class_confidences)[kEveryClass ? index % p.classes : own.class_index];
+    };
+    if (own.score > header.confidence && (!header.class_confidences || own.score > own_confidence())) {
       const int place = atomicAdd(&gathered, 1);
-      (place < kSharedKeys ? shared_keys : global_keys)[place] = key_of(score, index);
+      (place < kSharedKeys ? shared_keys : global_keys)[place] = key_of(own.score, index);
     }
   }
   __syncthreads();
@@ -83,6 +91,16 @@ DEVICE u64* gather_and_sort(const NmsParams& p, float confidence, int& count) {
   return keys;
 }
 
+// A warp a box.
+template <bool kEveryClass>
+DEVICE void copy_scores(const NmsParams& p, const UploadHeader& header, const u64* keys, int kept) {
+  for (int place = warp_index(); place < kept; place += NMS_THREADS / kWarpSize) {
+    const float* from = as_global(header.scores) + anchor_of<kEveryClass>(p, keys[place]) * p.classes;
+    float* to = as_global(header.kept_scores) + (blockIdx.x * header.max_detections + place) * p.classes;
+    for (int index = lane_index(); index < p.classes; index += kWarpSize) to[index] = from[index];
+  }
+}
+
 template <bool kEveryClass>
 DEVICE void suppress(const NmsParams& p) {
   // For each candidate of a round, the earlier ones that would suppress it. Its own bit says that a kept box does.
@@ -93,7 +111,7 @@ DEVICE void suppress(const NmsParams& p) {
   const int lane = lane_index(), warp = warp_index();
   int count, kept = 0;
   // The kept boxes' keys overwrite the front of this list.
-  u64* keys = gather_and_sort<kEveryClass>(p, header.confidence, count);
+  u64* keys = gather_and_sort<kEveryClass>(p, header, count);
 
   for (int first = 0; first < count && kept <= header.max_detections; first += kWarpSize) {
     const u64 lane_key = keys[min(first + lane, count - 1)];
@@ -118,8 +136,9 @@ DEVICE void suppress(const NmsParams& p) {
       const int place = kept + __popc(survivors & ((1u << lane) - 1));
       if (survivors >> lane & 1) {
         keys[place] = lane_key;
-        // The last round may pass the cap, and only the usual list has room for every candidate.
-        if (!kEveryClass || place < p.kept_capacity) p.kept[int64_t(blockIdx.x) * p.kept_capacity + place] = lane_box;
+        // The last round may pass the cap.
+        if (place < header.max_detections)
+          as_global(header.kept)[blockIdx.x * header.max_detections + place] = lane_box;
       }
       if (lane == 0) kept_so_far = kept + __popc(survivors);
     }
@@ -127,6 +146,7 @@ DEVICE void suppress(const NmsParams& p) {
     kept = kept_so_far;
   }
   if (threadIdx.x == 0) p.counts[blockIdx.x] = kept;
+  if (header.kept_scores) copy_scores<kEveryClass>(p, header, keys, min(kept, int(header.max_detections)));
 }
 
 extern "C" __global__ __launch_bounds__(NMS_THREADS, 1) void nms(const __grid_constant__ NmsParams p) {

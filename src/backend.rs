@@ -1,10 +1,12 @@
 //! What the CPU and CUDA back ends have in common.
 
+use std::ffi::c_void;
 use std::time::Duration;
 
 use crate::detect::letterbox::Letterbox;
+use crate::detect::selection::Selection;
 use crate::plan::View;
-use crate::{Detections, Frame, LaunchInfo, Result, Thresholds};
+use crate::{Detections, Frame, LaunchInfo, Result};
 
 /// How a plan's maps are kept.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,12 +29,70 @@ pub struct Predictions {
     pub scores: Vec<f32>,
 }
 
-/// What a [`Backend::detect`] was given.
+/// How many batches can be on their way at once: one that runs, and one that is uploaded meanwhile.
+pub const SLOTS: usize = 2;
+
+/// At most a batch of frames, and what to keep of them.
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
     pub frames: &'a [Frame<'a>],
     pub letterboxes: &'a [Letterbox],
-    pub thresholds: &'a Thresholds,
+    pub selection: &'a Selection,
+}
+
+/// Where a GPU runs a job.
+#[derive(Clone, Copy)]
+pub enum Queue {
+    /// On the back end's stream, waiting for the end. It takes the fewest driver calls.
+    Waiting,
+    Own,
+    /// A stream that the caller of [`Detector::submit_on`](crate::Detector::submit_on) vouched for.
+    Callers(*mut c_void),
+}
+
+/// One frame's boxes after NMS, in pixels of the input.
+#[derive(Clone, Default)]
+pub struct Found {
+    pub detections: Detections,
+    /// `[box][class]`, if they were asked for.
+    pub class_scores: Vec<f32>,
+}
+
+impl Found {
+    /// Leaves room for the busiest frame at once, so that no later one allocates.
+    pub fn clear(&mut self, boxes: usize, scores_each: usize) {
+        self.detections.boxes.clear();
+        self.detections.boxes.reserve(boxes);
+        self.detections.truncated = false;
+        self.class_scores.clear();
+        // An uncapped list is never near full, and with many classes its scores could take gigabytes.
+        self.class_scores.reserve((boxes * scores_each).min(1 << 20));
+    }
+}
+
+/// What came of a job.
+#[derive(Default)]
+pub struct Findings {
+    /// As many as any job has had, so that their memory is reused.
+    all: Vec<Found>,
+    frames: usize,
+    /// If a prediction was not finite: letterboxed frames, of which one is the cause. Otherwise empty.
+    pub suspect_inputs: Vec<f32>,
+}
+
+impl Findings {
+    pub fn reset(&mut self, frames: usize) {
+        self.all.resize_with(frames.max(self.all.len()), Found::default);
+        (self.frames, self.suspect_inputs) = (frames, Vec::new());
+    }
+
+    pub fn frames(&self) -> &[Found] {
+        &self.all[..self.frames]
+    }
+
+    pub fn frames_mut(&mut self) -> &mut [Found] {
+        &mut self.all[..self.frames]
+    }
 }
 
 /// A plan compiled for one device and batch size. Maps cross this boundary as `[image][row][column][channel]`.
@@ -49,23 +109,32 @@ pub trait Backend: Send {
     /// What the last [`Backend::run`] decoded. The plan must have a head.
     fn predictions(&mut self) -> Result<Predictions>;
 
-    /// Letterboxes at most a batch of frames into the input, runs the plan, and fills one result a frame with its boxes
-    /// after NMS, in pixels of the input. Returns false if a prediction was not finite.
-    fn detect(
-        &mut self,
-        frames: &[Frame],
-        letterboxes: &[Letterbox],
-        thresholds: &Thresholds,
-        results: &mut [Detections],
-    ) -> Result<bool>;
+    /// Starts a job in a free one of the [`SLOTS`]: letterbox, plan and NMS. Frames in host memory are done with on
+    /// return. `findings` have been reset for the job, and either this call or [`Backend::finish`] fills them.
+    fn start(&mut self, job: Job, slot: usize, queue: Queue, findings: &mut Findings) -> Result<()>;
+
+    /// Waits for a slot's job, and frees the slot.
+    fn finish(&mut self, slot: usize, findings: &mut Findings) -> Result<()>;
 
     /// Every launch from frame to boxes, in order; or from input to output, if the plan is not a detector's.
     fn launches(&self) -> Result<Vec<LaunchInfo>>;
 
     /// Runs one launch alone `repeats` times in a row and returns the mean, by the device's clock. It works on what
-    /// earlier runs left in memory, so the letterbox and NMS need the `job` of the last [`Backend::detect`].
+    /// earlier runs left in memory, so the letterbox and NMS need the `job` of the last [`Backend::start`].
     fn time_launch(&mut self, index: usize, repeats: usize, job: Option<Job>) -> Result<Duration>;
 
-    /// The time of every launch for the last [`Backend::detect`], as [`FrameTimes`](crate::FrameTimes) has it.
+    /// The time of every launch for the last [`Backend::start`], as [`FrameTimes`](crate::FrameTimes) has it.
     fn time_frame(&mut self) -> Result<Vec<Duration>>;
+}
+
+#[cfg(test)]
+impl dyn Backend {
+    pub fn detect(&mut self, frame: Frame, size: crate::ImageSize, thresholds: crate::Thresholds) -> Findings {
+        let (mut letterboxes, mut findings) = ([Letterbox::default()], Findings::default());
+        letterboxes[0].fit(frame.width(), frame.height(), size);
+        findings.reset(1);
+        let job = Job { frames: &[frame], letterboxes: &letterboxes, selection: &thresholds.into() };
+        self.start(job, 0, Queue::Waiting, &mut findings).and_then(|()| self.finish(0, &mut findings)).unwrap();
+        findings
+    }
 }

@@ -30,6 +30,12 @@ struct Word<4> {
   using Type = u32;
 };
 
+// An address that comes from memory could be of any kind, and would get slower, generic accesses.
+template <class T>
+DEVICE T* as_global(T* address) {
+  return static_cast<T*>(__cvta_global_to_generic(reinterpret_cast<size_t>(address)));
+}
+
 template <class Value>
 DEVICE Value load(const void* source) {
   using Unit = typename Word<sizeof(Value)>::Type;

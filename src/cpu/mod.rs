@@ -40,12 +40,13 @@ use self::op::{Context, Op, Setup};
 use self::raw::Team;
 use self::simd::Isa;
 use self::storage::{Floats, Storage, zeroed};
-use crate::backend::{Backend, Job};
+use crate::backend::{Backend, Findings, Found, Job, Queue};
 use crate::detect::letterbox::Letterbox;
+use crate::detect::selection::Selection;
 use crate::error::require;
 use crate::graph::Shape;
 use crate::plan::{Head, IMAGE_CHANNELS, Plan, View};
-use crate::{Detections, Frame, LaunchInfo, Memory, Predictions, Result, Thresholds};
+use crate::{Frame, LaunchInfo, Memory, Predictions, Result};
 
 pub(crate) struct CpuBackend {
     isa: Isa,
@@ -115,13 +116,8 @@ impl CpuBackend {
         letterbox::fill(self.isa, &mut self.team, frame, letterbox, input);
     }
 
-    fn suppress(&mut self, image: usize, thresholds: &Thresholds, result: &mut Detections) {
-        let Anchors { boxes, scores, best, .. } = &self.anchors[image];
-        if thresholds.every_class {
-            nms::suppress_every_class(boxes, scores, thresholds, &mut self.candidates, result);
-        } else {
-            nms::suppress(boxes, best, thresholds, &mut self.candidates, result);
-        }
+    fn suppress(&mut self, image: usize, selection: &Selection, found: &mut Found) {
+        nms::suppress(&self.anchors[image], selection, &mut self.candidates, found);
     }
 }
 
@@ -165,26 +161,29 @@ impl Backend for CpuBackend {
         Ok(Predictions { anchors, classes, boxes: boxes.into(), scores: scores.into() })
     }
 
-    fn detect(
-        &mut self,
-        frames: &[Frame],
-        letterboxes: &[Letterbox],
-        thresholds: &Thresholds,
-        results: &mut [Detections],
-    ) -> Result<bool> {
+    /// The caller's thread is one of the workers, so there is nothing to overlap: the job is done at once.
+    fn start(&mut self, job: Job, _: usize, _: Queue, findings: &mut Findings) -> Result<()> {
         self.ledger.start();
-        for (image, ((frame, letterbox), result)) in frames.iter().zip(letterboxes).zip(results).enumerate() {
+        // Maps that are kept to be read must be whole.
+        let confidence = (self.memory == Memory::Arena).then(|| job.selection.least_confidence());
+        for (image, (frame, letterbox)) in job.frames.iter().zip(job.letterboxes).enumerate() {
             self.letterbox(image, frame, letterbox);
             self.ledger.book(0);
-            // Maps that are kept to be read must be whole.
-            self.run_image(image, (self.memory == Memory::Arena).then_some(thresholds.confidence));
+            self.run_image(image, confidence);
             if !*self.anchors[image].finite.get_mut() {
-                return Ok(false);
+                // Later maps have taken the input's place.
+                self.letterbox(image, frame, letterbox);
+                findings.suspect_inputs = self.storage.select_frame(image).into();
+                break;
             }
-            self.suppress(image, thresholds, result);
+            self.suppress(image, job.selection, &mut findings.frames_mut()[image]);
             self.ledger.book(self.ledger.network.end);
         }
-        Ok(true)
+        Ok(())
+    }
+
+    fn finish(&mut self, _: usize, _: &mut Findings) -> Result<()> {
+        Ok(())
     }
 
     fn launches(&self) -> Result<Vec<LaunchInfo>> {
@@ -195,14 +194,14 @@ impl Backend for CpuBackend {
         let (network, count) = (self.ledger.network.clone(), self.ledger.launches.len());
         require!(index < count, "there are only {count} launches");
         require!(network.contains(&index) || job.is_some(), "only a detector can time the letterbox or NMS");
-        let mut result = Detections::default();
+        let mut result = Found::default();
         self.ledger.start();
         for image in (0..self.anchors.len()).cycle().take(repeats * self.anchors.len()) {
             match job {
                 Some(job) if index < network.start => {
                     self.letterbox(image, &job.frames[image], &job.letterboxes[image])
                 }
-                Some(job) if index == network.end => self.suppress(image, job.thresholds, &mut result),
+                Some(job) if index == network.end => self.suppress(image, job.selection, &mut result),
                 _ => {
                     self.storage.select_image(image);
                     self.run_launch(index - network.start, image, None);

@@ -1,63 +1,54 @@
 //! Exact greedy non-maximum suppression, class by class.
 
-use super::decode::Best;
-use crate::{Detection, Detections, Thresholds};
+use super::decode::{Anchors, Best};
+use crate::Detection;
+use crate::backend::Found;
+use crate::detect::selection::Selection;
 
 /// `candidates` is working memory with room for every anchor.
-pub fn suppress(
-    boxes: &[[f32; 4]],
-    best: &[Best],
-    thresholds: &Thresholds,
-    candidates: &mut Vec<usize>,
-    result: &mut Detections,
-) {
-    let found = |anchor: usize| {
-        let Best { score, class } = best[anchor];
-        Detection { class: class as usize, score, bounds: boxes[anchor] }
-    };
-    keep_greedily(best.len(), |anchor| best[anchor].score, found, thresholds, candidates, result);
+pub fn suppress(anchors: &Anchors, selection: &Selection, candidates: &mut Vec<usize>, found: &mut Found) {
+    let Anchors { scores, best, classes, .. } = anchors;
+    if selection.thresholds.every_class {
+        let candidate =
+            |index: usize| (index / classes, Best { score: scores[index], class: (index % classes) as u32 });
+        keep_greedily(anchors, scores.len(), |index| scores[index], candidate, selection, candidates, found);
+    } else {
+        let candidate = |anchor: usize| (anchor, best[anchor]);
+        keep_greedily(anchors, best.len(), |anchor| best[anchor].score, candidate, selection, candidates, found);
+    }
 }
 
-/// As [`suppress`], with each of `scores`, `[anchor][class]`, a candidate.
-pub fn suppress_every_class(
-    boxes: &[[f32; 4]],
-    scores: &[f32],
-    thresholds: &Thresholds,
-    candidates: &mut Vec<usize>,
-    result: &mut Detections,
-) {
-    let classes = scores.len() / boxes.len();
-    let found =
-        |index: usize| Detection { class: index % classes, score: scores[index], bounds: boxes[index / classes] };
-    keep_greedily(scores.len(), |index| scores[index], found, thresholds, candidates, result);
-}
-
+/// `candidate` gives the anchor, class and score of each index below `count`, and `score` the score alone, faster.
 fn keep_greedily(
+    anchors: &Anchors,
     count: usize,
     score: impl Fn(usize) -> f32,
-    detection: impl Fn(usize) -> Detection,
-    thresholds: &Thresholds,
+    candidate: impl Fn(usize) -> (usize, Best),
+    selection: &Selection,
     candidates: &mut Vec<usize>,
-    result: &mut Detections,
+    found: &mut Found,
 ) {
+    let (thresholds, least) = (&selection.thresholds, selection.least_confidence());
+    let passes = |own: Best| own.score > selection.confidence(own.class as usize);
     candidates.clear();
-    candidates.extend((0..count).filter(|&index| score(index) > thresholds.confidence));
+    candidates.extend((0..count).filter(|&index| score(index) > least && passes(candidate(index).1)));
     candidates.sort_unstable_by(|&a, &b| score(b).total_cmp(&score(a)).then(a.cmp(&b)));
 
-    result.boxes.clear();
-    // Room for the busiest frame at once, so that no later one allocates.
-    result.boxes.reserve(thresholds.max_detections.min(count));
-    result.truncated = false;
-    for found in candidates.iter().copied().map(detection) {
-        if result.boxes.iter().any(|kept| kept.class == found.class && iou(kept.bounds, found.bounds) > thresholds.iou)
-        {
+    let scores_each = if selection.keeps_class_scores { anchors.classes } else { 0 };
+    found.clear(thresholds.max_detections.min(count), scores_each);
+    let Found { detections, class_scores } = found;
+    for (anchor, Best { score, class }) in candidates.iter().copied().map(candidate) {
+        let next = Detection { class: class as usize, score, bounds: anchors.boxes[anchor] };
+        let beats = |kept: &Detection| kept.class == next.class && iou(kept.bounds, next.bounds) > thresholds.iou;
+        if detections.boxes.iter().any(beats) {
             continue;
         }
-        if result.boxes.len() == thresholds.max_detections {
-            result.truncated = true;
+        if detections.boxes.len() == thresholds.max_detections {
+            detections.truncated = true;
             return;
         }
-        result.boxes.push(found);
+        detections.boxes.push(next);
+        class_scores.extend(&anchors.scores[anchor * scores_each..][..scores_each]);
     }
 }
 
@@ -71,6 +62,7 @@ fn iou(a: [f32; 4], b: [f32; 4]) -> f32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Detections, Thresholds};
 
     /// Takes the best box left and strikes out what it covers, counting overlap cell by cell on a whole-number grid.
     fn naive(boxes: &[[f32; 4]], best: &[Best], thresholds: &Thresholds) -> Detections {
@@ -97,7 +89,7 @@ mod tests {
     #[test]
     fn agrees_with_a_naive_suppression_through_ties_empty_boxes_and_caps() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut result, mut truncations) = (Detections::default(), 0);
+        let (mut result, mut truncations) = (Found::default(), 0);
         for _ in 0..500 {
             let count = random.usize(..60);
             let mut draw = |below: u8| f32::from(random.u8(..below));
@@ -110,9 +102,12 @@ mod tests {
                 max_detections: 1 + draw(30) as usize,
                 every_class: false,
             };
-            suppress(&boxes, &best, &thresholds, &mut Vec::new(), &mut result);
-            assert_eq!(result, naive(&boxes, &best, &thresholds));
-            truncations += usize::from(result.truncated);
+            let expected = naive(&boxes, &best, &thresholds);
+            let (boxes, best) = (boxes.into(), best.into());
+            let anchors = Anchors { classes: 3, boxes, scores: Box::default(), best, finite: true.into() };
+            suppress(&anchors, &thresholds.into(), &mut Vec::new(), &mut result);
+            assert_eq!(result.detections, expected);
+            truncations += usize::from(expected.truncated);
         }
         assert!((50..450).contains(&truncations));
     }

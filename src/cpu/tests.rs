@@ -3,7 +3,7 @@
 use super::*;
 use crate::detect::letterbox::{PADDING, blend_rows};
 use crate::weights::{Tensor, noise};
-use crate::{Error, ImageSize, Model, PixelFormat};
+use crate::{Detections, Error, ImageSize, Model, PixelFormat, Thresholds};
 
 fn backend(model: &Model, size: &str, batch: usize, memory: Memory, threads: usize, isa: Isa) -> Result<CpuBackend> {
     CpuBackend::with_isa(Plan::new(&model.graph(size.parse()?), model.weights())?, batch, memory, threads, isa)
@@ -28,10 +28,10 @@ fn predict(model: &Model, images: &[&str], memory: Memory, threads: usize, isa: 
 
 fn detect(backend: &mut CpuBackend, frame: Frame, thresholds: &Thresholds) -> (Letterbox, Option<Detections>) {
     let size = ImageSize::new(backend.input_shape.height, backend.input_shape.width).unwrap();
-    let (mut letterboxes, mut results) = ([Letterbox::default()], [Detections::default()]);
-    letterboxes[0].fit(frame.width(), frame.height(), size);
-    let finite = backend.detect(&[frame], &letterboxes, thresholds, &mut results).unwrap();
-    (letterboxes[0].clone(), finite.then(|| results[0].clone()))
+    let mut letterbox = Letterbox::default();
+    letterbox.fit(frame.width(), frame.height(), size);
+    let findings = <dyn Backend>::detect(backend, frame, size, *thresholds);
+    (letterbox, findings.suspect_inputs.is_empty().then(|| findings.frames()[0].detections.clone()))
 }
 
 #[test]

@@ -60,7 +60,7 @@ macro_rules! plain_data {
         unsafe impl bytemuck::Pod for $name {}
     )*};
 }
-plain_data!(ResizeTap: 16, UploadedFrame: 64, UploadHeader: 16, KeptBox: 24);
+plain_data!(ResizeTap: 16, UploadedFrame: 64, UploadHeader: 48, KeptBox: 24);
 
 #[cfg(feature = "train")]
 pub(super) use {kernel_constants, kernel_structs, kernel_variants, plain_data};

@@ -6,43 +6,41 @@ use std::time::Duration;
 use half::f16;
 use half::vec::HalfFloatVecExt;
 
-use super::abi::KeptBox;
+use super::abi::UploadHeader;
 use super::choose::{Choice, all_choices, built_in_cover, unfused_cover};
-use super::driver::{Context, HostMemory, KernelGraph, Launching, Stream};
+use super::driver::{Context, Flight, KernelGraph, Launching, Stream};
 use super::every_class::EveryClass;
 use super::launchers::{Problem, ends};
 use super::ops::{Anchors, Ops};
 use super::program::{Constants, Launch, Summary};
+use super::slot::Slot;
 use super::storage::Storage;
 use super::tune::cache;
 use super::upload::Upload;
 use super::usable_card;
-use crate::backend::{Backend, Job};
-use crate::detect::letterbox::Letterbox;
+use crate::backend::{Backend, Findings, Job, Queue};
+use crate::detect::frame::Start;
 use crate::error::require;
 use crate::plan::schedule::Order;
 use crate::plan::{Head, IMAGE_CHANNELS, Plan, View};
-use crate::{
-    Detection, Detections, Frame, GpuLaunch, LaunchInfo, Memory, Predictions, Result, RunnerOptions, Thresholds,
-};
+use crate::{Frame, GpuLaunch, LaunchInfo, Memory, Predictions, Result, RunnerOptions};
 
 pub struct CudaBackend {
+    /// The second is made when two batches are first in flight. They come first so that their work ends before any
+    /// memory goes.
+    slots: Vec<Slot>,
     pub(super) stream: Stream,
     batch: usize,
     launching: Launching,
     input: View,
     anchors: Option<(Head, Anchors)>,
+    flags: usize,
     /// The network's, between the letterbox and NMS if the plan goes from an image to a head.
     launches: Vec<Launch>,
     network: Range<usize>,
-    /// Each graph is built on first use. That of a whole frame names its upload's address, so the two go together.
+    /// Built on first use.
     network_graph: Option<KernelGraph>,
-    frame_graph: Option<(KernelGraph, Upload)>,
     pub(super) storage: Storage,
-    /// Kernels write these directly, so a frame needs no download.
-    not_finite: HostMemory<u32>,
-    kept_boxes: HostMemory<KeptBox>,
-    kept_counts: HostMemory<u32>,
     every_class: Option<EveryClass>,
 }
 
@@ -83,33 +81,27 @@ impl CudaBackend {
         let results = anchors.iter().flat_map(|(_, anchors)| [anchors.boxes, anchors.scores, anchors.candidates]);
         let kept: Vec<_> = results.chain([input]).map(|view| view.buffer).collect();
         let mut storage = Storage::new(&stream, buffers, batch, &launches, &constants, memory, &kept)?;
-        let not_finite = HostMemory::new(context, flags)?;
-        let kept_boxes = HostMemory::new(context, batch * anchors.map_or(0, |(head, _)| head.anchors))?;
-        let kept_counts = HostMemory::new(context, batch)?;
-        let addresses = &mut storage.addresses;
-        (addresses.not_finite, addresses.kept_boxes, addresses.kept_counts) =
-            (not_finite.address, kept_boxes.address, kept_counts.address);
-        let (network_graph, frame_graph) = (None, None);
+        let slots = vec![Slot::new(context, batch, flags)?];
+        slots[0].bind(&mut storage.addresses);
         Ok(Self {
+            slots,
             stream,
             batch,
             launching,
             input,
             anchors,
+            flags,
             launches,
             network,
-            network_graph,
-            frame_graph,
+            network_graph: None,
             storage,
-            not_finite,
-            kept_boxes,
-            kept_counts,
             every_class: None,
         })
     }
 
     /// The graph without the letterbox and NMS, and the stream to run it on.
     pub(super) fn network(&mut self) -> Result<(&Stream, &KernelGraph)> {
+        self.require_idle()?;
         let graph = match &mut self.network_graph {
             Some(graph) => graph,
             // SAFETY: the back end owns the graph and everything that the network's launches name.
@@ -118,40 +110,63 @@ impl CudaBackend {
         Ok((&self.stream, graph))
     }
 
-    /// Makes the last launch the NMS that the thresholds ask for.
-    fn choose_nms(&mut self, thresholds: &Thresholds) -> Result<()> {
-        let (head, anchors) = self.anchors.expect("a detector's plan has a head");
-        let room = thresholds.every_class.then(|| thresholds.max_detections.min(head.anchors * head.classes));
-        if room == self.every_class.as_ref().map(|made| made.kept_boxes.len() / self.batch) {
-            return Ok(());
-        }
-        // The graph names the memory that is about to go.
-        self.frame_graph = None;
-        let nms = &mut self.launches[self.network.end];
-        if let Some(made) = self.every_class.take() {
-            *nms = made.usual;
-        }
-        let make = |room| EveryClass::replace(nms, self.stream.context(), (head, anchors), self.batch, room);
-        self.every_class = room.map(make).transpose()?;
+    /// A batch in flight has the maps to itself.
+    fn require_idle(&self) -> Result<()> {
+        require!(!self.slots.iter().any(Slot::is_in_flight), "wait for the submitted frames first");
         Ok(())
     }
 
-    /// Makes room for an upload of `bytes`. Only the first frame, or one larger than any before, allocates.
-    fn reserve_upload(&mut self, bytes: usize) -> Result<()> {
-        let capacity = self.frame_graph.as_ref().map_or(0, |(_, upload)| upload.capacity());
-        if capacity < bytes {
-            self.frame_graph = None;
-            let upload = Upload::new(self.stream.context(), bytes.max(capacity + capacity / 2))?;
-            self.storage.addresses.upload = upload.device.address;
-            // SAFETY: the graph goes with its upload, and the back end owns everything else that the addresses name.
-            self.frame_graph = Some((unsafe { self.storage.graph(&self.launches, self.launching) }?, upload));
+    fn require_reachable(&self, frame: &Frame) -> Result<()> {
+        let context = self.stream.context();
+        for plane in [frame.pixels].into_iter().chain(frame.chroma) {
+            if let Start::Device { address, .. } = plane.start {
+                let ordinal = context.card.ordinal;
+                require!(context.reaches(address), "cuda:{ordinal} cannot read a frame at {address:#x}");
+            }
         }
         Ok(())
+    }
+
+    /// Gives a slot the memory and the graph that a job needs, and returns the job's header.
+    fn prepare(&mut self, job: Job, slot: usize) -> Result<UploadHeader> {
+        let (context, every_class) = (self.stream.context(), job.selection.thresholds.every_class);
+        let (head, anchors) = self.anchors.expect("a detector's plan has a head");
+        while self.slots.len() <= slot {
+            self.slots.push(Slot::new(context, self.batch, self.flags)?);
+        }
+        if every_class && self.every_class.is_none() {
+            self.every_class = Some(EveryClass::new(context, (head, anchors), self.batch)?);
+        }
+        if let Some(made) = &mut self.every_class {
+            made.choose(&mut self.launches[self.network.end], every_class);
+        }
+        let slot = &mut self.slots[slot];
+        assert!(!slot.is_in_flight(), "the card may still use the slot's memory");
+        // Until this job has been staged, no upload names memory that is sure to exist.
+        self.storage.addresses.upload = 0;
+        slot.reserve_upload(Upload::bound(self.batch, job))?;
+        let header = slot.expect(job.selection, head, self.storage.start(anchors.scores))?;
+        slot.bind(&mut self.storage.addresses);
+        if slot.graph.as_ref().is_none_or(|&(_, built_for)| built_for != every_class) {
+            // SAFETY: the graph goes with its upload, and the back end owns everything else that the addresses name.
+            let graph = unsafe { self.storage.graph(&self.launches, self.launching) };
+            slot.graph = Some((graph.inspect_err(|_| self.storage.addresses.upload = 0)?, every_class));
+        }
+        Ok(header)
+    }
+
+    /// A finished slot's letterboxed frames. A later batch may have replaced them, so they are made again.
+    fn inputs_of(&self, slot: usize) -> Result<Vec<f32>> {
+        self.slots.iter().filter_map(|slot| slot.flight.as_ref()).try_for_each(Flight::settle)?;
+        let (graph, _) = self.slots[slot].graph.as_ref().expect("the slot has run");
+        self.stream.run(graph, None)?;
+        self.storage.read_map(&self.stream, self.input)
     }
 }
 
 impl Backend for CudaBackend {
     fn write_input(&mut self, values: &[f32]) -> Result<()> {
+        self.require_idle()?;
         // A row of pixel pairs is one pixel longer than an odd row of pixels.
         let shape = self.storage.buffers.shape(self.input);
         let (rows, stored_row) = (self.batch * shape.height, shape.width * shape.channels);
@@ -187,35 +202,36 @@ impl Backend for CudaBackend {
         Ok(Predictions { anchors, classes, boxes, scores })
     }
 
-    fn detect(
-        &mut self,
-        frames: &[Frame],
-        letterboxes: &[Letterbox],
-        thresholds: &Thresholds,
-        results: &mut [Detections],
-    ) -> Result<bool> {
-        self.choose_nms(thresholds)?;
-        self.reserve_upload(Upload::bound(self.batch, frames, letterboxes))?;
-        let (graph, upload) = self.frame_graph.as_mut().expect("it has just been reserved");
-        self.not_finite.fill(0);
-        let address = upload.device.address;
-        self.stream.run(graph, Some((address, upload.stage(self.batch, frames, letterboxes, thresholds))))?;
+    fn start(&mut self, job: Job, slot: usize, queue: Queue, _: &mut Findings) -> Result<()> {
+        job.frames.iter().try_for_each(|frame| self.require_reachable(frame))?;
+        let header = self.prepare(job, slot)?;
+        let (before, rest) = self.slots.split_at_mut(slot);
+        let [Slot { flight, graph: Some((graph, _)), upload: Some(upload), .. }, after @ ..] = rest else {
+            unreachable!("the slot has just been prepared")
+        };
+        let staged = upload.stage(self.batch, job, header);
+        let queue = match queue {
+            Queue::Waiting => return self.stream.run(graph, Some(staged)),
+            Queue::Own => self.stream.raw(),
+            Queue::Callers(stream) => stream.cast(),
+        };
+        let flight = match flight {
+            Some(flight) => flight,
+            empty => empty.insert(Flight::new(self.stream.context())?),
+        };
+        let earlier = before.iter().chain(&*after).find(|other| other.is_in_flight());
+        // SAFETY: the stream is ours or vouched for. While the slot is in flight `prepare` refuses it, `finish` waits
+        // before reading it, and its drop waits before anything is freed.
+        unsafe { flight.start(queue, earlier.and_then(|other| other.flight.as_ref()), staged, graph) }
+    }
 
-        let kept_boxes = self.every_class.as_ref().map_or(&self.kept_boxes, |made| &made.kept_boxes);
-        let lists = kept_boxes.chunks(kept_boxes.len() / self.batch).zip(self.kept_counts.iter());
-        for (result, (boxes, &count)) in results.iter_mut().zip(lists) {
-            let kept = boxes[..thresholds.max_detections.min(count as usize)].iter();
-            result.boxes.clear();
-            // Room for a busy frame now, so that a later one allocates nothing.
-            result.boxes.reserve(thresholds.max_detections.min(boxes.len()));
-            result.boxes.extend(kept.map(|kept| Detection {
-                class: kept.class_index as usize,
-                score: kept.score,
-                bounds: kept.bounds,
-            }));
-            result.truncated = count as usize > thresholds.max_detections;
+    fn finish(&mut self, slot: usize, findings: &mut Findings) -> Result<()> {
+        self.slots[slot].flight.as_mut().map_or(Ok(()), Flight::finish)?;
+        if !self.slots[slot].collect(findings) {
+            findings.suspect_inputs = self.inputs_of(slot)?;
+            findings.suspect_inputs.truncate(findings.suspect_inputs.len() / self.batch * findings.frames().len());
         }
-        Ok(!self.not_finite.contains(&1))
+        Ok(())
     }
 
     fn launches(&self) -> Result<Vec<LaunchInfo>> {
@@ -243,7 +259,8 @@ impl Backend for CudaBackend {
 
     fn time_launch(&mut self, index: usize, repeats: usize, _: Option<Job>) -> Result<Duration> {
         require!(index < self.launches.len(), "there are only {} launches", self.launches.len());
-        let has_inputs = self.network.contains(&index) || self.frame_graph.is_some();
+        self.require_idle()?;
+        let has_inputs = self.network.contains(&index) || self.storage.addresses.upload != 0;
         require!(has_inputs, "detect in a frame before timing the letterbox or NMS");
         // SAFETY: the graph ends with this call, and the upload exists if the launch names it.
         let graph = unsafe {

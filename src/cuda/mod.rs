@@ -17,6 +17,7 @@ mod launchers;
 mod ops;
 mod probe;
 mod program;
+mod slot;
 mod storage;
 #[cfg(feature = "train")]
 pub(crate) mod train;

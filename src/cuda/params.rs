@@ -396,11 +396,24 @@ kernel_structs! {
         padding: i32,
     }
 
+    struct KeptBox {
+        bounds: Array<f32, 4>,
+        score: f32,
+        class_index: i32,
+    }
+
     /// An upload starts with this, followed by an `UploadedFrame` for each place in the batch.
     struct UploadHeader {
+        /// The least of `class_confidences`, unless that is null.
         confidence: f32,
         iou: f32,
         max_detections: u64,
+        class_confidences: Ptr<f32>,
+        /// In host memory: `[image][max_detections]`.
+        kept: Ptr<KeptBox>,
+        /// The head's, and in host memory the kept boxes' share of them: `[image][max_detections][class]`, or null.
+        scores: Ptr<f32>,
+        kept_scores: Ptr<f32>,
     }
 
     struct CompareParams {
@@ -428,12 +441,6 @@ kernel_structs! {
         rounds: i32,
     }
 
-    struct KeptBox {
-        bounds: Array<f32, 4>,
-        score: f32,
-        class_index: i32,
-    }
-
     struct NmsParams {
         header: Ptr<UploadHeader>,
         boxes: Ptr<f32>,
@@ -445,9 +452,7 @@ kernel_structs! {
         /// Scratch: `[image][key_capacity]`, a power of two.
         keys: Ptr<u64>,
         key_capacity: i32,
-        kept_capacity: i32,
-        /// In host memory: `[image][kept_capacity]` and `[image]`. A count above the cap says that boxes were left out.
-        kept: Ptr<KeptBox>,
+        /// In host memory: `[image]`. A count above the cap says that boxes were left out.
         counts: Ptr<u32>,
     }
 }

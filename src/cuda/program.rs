@@ -85,7 +85,6 @@ pub struct Addresses {
     pub constants: u64,
     pub upload: u64,
     pub not_finite: u64,
-    pub kept_boxes: u64,
     pub kept_counts: u64,
 }
 

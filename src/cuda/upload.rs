@@ -6,9 +6,10 @@ use bytemuck::{Pod, Zeroable};
 
 use super::abi::{Ptr, ResizeTap, UploadHeader, UploadedFrame};
 use super::driver::{Context, DeviceMemory, HostMemory};
+use crate::backend::Job;
 use crate::detect::frame::{Plane, Start};
 use crate::detect::letterbox::{Letterbox, PADDING, Tap};
-use crate::{Frame, Result, Thresholds};
+use crate::{Frame, Result};
 
 /// A sector of the card's memory, so that a warp's run of taps or pixels lies in as few as it can.
 const ALIGNMENT: usize = 32;
@@ -30,8 +31,8 @@ impl Upload {
         self.host.len()
     }
 
-    /// The most bytes that these frames can take.
-    pub fn bound(batch: usize, frames: &[Frame], letterboxes: &[Letterbox]) -> usize {
+    /// The most bytes that this job can take.
+    pub fn bound(batch: usize, Job { frames, letterboxes, selection }: Job) -> usize {
         let one = |(frame, Letterbox { rows, columns }): (&Frame, &Letterbox)| {
             let plane = |plane: Plane| {
                 let sent = if frame.is_on_device() { 0 } else { plane.rows.min(2 * rows.taps.len()) };
@@ -42,20 +43,22 @@ impl Upload {
                 + plane(frame.pixels)
                 + frame.chroma.map_or(0, plane)
         };
-        header_bytes(batch) + SLACK + frames.iter().zip(letterboxes).map(one).sum::<usize>()
+        header_bytes(batch)
+            + size_of_val(&*selection.class_confidences)
+            + SLACK
+            + frames.iter().zip(letterboxes).map(one).sum::<usize>()
     }
 
-    /// Returns the bytes to send. Places of the batch with no frame get an empty one, which is all grey.
-    pub fn stage(
-        &mut self,
-        batch: usize,
-        frames: &[Frame],
-        letterboxes: &[Letterbox],
-        thresholds: &Thresholds,
-    ) -> &[u8] {
-        let Thresholds { confidence, iou, max_detections, .. } = *thresholds;
-        self.put(0, UploadHeader { confidence, iou, max_detections: max_detections as u64 });
-        let mut end = header_bytes(batch);
+    /// Returns where to send which bytes. Places of the batch with no frame get an empty one, which is all grey.
+    pub fn stage(&mut self, batch: usize, job: Job, mut header: UploadHeader) -> (u64, &[u8]) {
+        let Job { frames, letterboxes, selection } = job;
+        let (start, confidences) = (header_bytes(batch), bytemuck::cast_slice(&selection.class_confidences));
+        let mut end = start + confidences.len();
+        self.host[start..end].copy_from_slice(confidences);
+        if end > start {
+            header.class_confidences = Ptr::new(self.device.address + start as u64);
+        }
+        self.put(0, header);
         for place in 0..batch {
             let own = frames.get(place).zip(letterboxes.get(place));
             let staged = own.map(|(frame, letterbox)| self.stage_frame(&mut end, frame, letterbox));
@@ -64,7 +67,7 @@ impl Upload {
                 UploadedFrame { padding: PADDING.into(), ..staged.unwrap_or(UploadedFrame::zeroed()) },
             );
         }
-        &self.host[..end + SLACK]
+        (self.device.address, &self.host[..end + SLACK])
     }
 
     fn stage_frame(
@@ -108,7 +111,7 @@ impl Upload {
         let mut sent = [(usize::MAX, 0); 2];
         for (index, tap) in taps.iter().enumerate() {
             let offsets = weighted_sources(tap).map(|source| source / span).map(|source| match plane.start {
-                Start::Device(_) => (source * plane.pitch) as u32,
+                Start::Device { .. } => (source * plane.pitch) as u32,
                 Start::Host(_) => {
                     sent.iter().find(|(row, _)| *row == source).map(|known| known.1).unwrap_or_else(|| {
                         self.host[*end..][..plane.row_bytes].copy_from_slice(plane.row(source));
@@ -120,7 +123,11 @@ impl Upload {
             });
             self.put(place + index * size_of::<ResizeTap>(), ResizeTap { offsets, weights: tap.weights });
         }
-        Ptr::new(if let Start::Device(address) = plane.start { address } else { self.device.address + first as u64 })
+        Ptr::new(if let Start::Device { address, .. } = plane.start {
+            address
+        } else {
+            self.device.address + first as u64
+        })
     }
 
     fn put<T: Pod>(&mut self, offset: usize, value: T) {

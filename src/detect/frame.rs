@@ -1,5 +1,7 @@
 //! Pixels borrowed from the caller.
 
+use std::ops::Range;
+
 use crate::Result;
 use crate::error::require;
 
@@ -56,14 +58,20 @@ pub(crate) fn yuv_to_rgb(y: i32, u: i32, v: i32) -> [i32; 3] {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Start<'a> {
     Host(&'a [u8]),
-    Device(u64),
+    Device { address: u64, length: usize },
 }
 
 impl Start<'_> {
+    fn on_device(memory: Range<u64>) -> Self {
+        Self::Device { address: memory.start, length: memory.end.saturating_sub(memory.start) as usize }
+    }
+
     fn after(self, bytes: usize) -> Self {
         match self {
             Self::Host(all) => Self::Host(all.get(bytes..).unwrap_or_default()),
-            Self::Device(address) => Self::Device(address.saturating_add(bytes as u64)),
+            Self::Device { address, length } => {
+                Self::on_device(address.saturating_add(bytes as u64)..address + length as u64)
+            }
         }
     }
 }
@@ -88,16 +96,16 @@ impl<'a> Plane<'a> {
         let Self { start, pitch, row_bytes, rows } = self;
         require!(pitch >= row_bytes, "a pitch of {pitch} bytes cannot hold a row of {name}, which has {row_bytes}");
         let needed = pitch.saturating_mul(rows - 1).saturating_add(row_bytes);
-        match start {
-            Start::Host(bytes) => {
-                require!(bytes.len() >= needed, "{name} needs {needed} bytes, not {}", bytes.len());
-            }
-            Start::Device(address) => {
+        let length = match start {
+            Start::Host(bytes) => bytes.len(),
+            Start::Device { address, length } => {
                 require!(address != 0, "{name} has a null address");
-                let fits = u32::try_from(needed).is_ok() && address.checked_add(needed as u64).is_some();
-                require!(fits, "in device memory {name} must span under 4 GiB, which a pitch of {pitch} does not");
+                let fits = u32::try_from(needed).is_ok();
+                require!(fits, "in device memory {name} must span under 4 GiB, and at a pitch of {pitch} it does not");
+                length
             }
-        }
+        };
+        require!(length >= needed, "at a pitch of {pitch}, {name} needs {needed} bytes, not {length}");
         Ok(self)
     }
 }
@@ -134,28 +142,28 @@ impl<'a> Frame<'a> {
         Self::of_planes(planes.map(|(bytes, pitch)| (Start::Host(bytes), pitch)), width, height, PixelFormat::Nv12)
     }
 
-    /// [`Frame::with_pitch`] for a CUDA device pointer. A detector on a GPU reads the pixels where they are.
+    /// [`Frame::with_pitch`] for a range of CUDA device addresses. A detector on a GPU reads the pixels where they are.
     ///
     /// # Safety
-    /// The primary context of the detector's card must be able to read every row. The rows must stay allocated and
-    /// unchanged until the frame's detections have been returned. What writes them must have finished, or be queued on
-    /// the stream that the frame is submitted on.
+    /// The range must lie in one allocation that the primary context of the detector's card can read. It must stay
+    /// allocated and unchanged until the frame's detections have been returned, or the detector dropped. What writes it
+    /// must have finished, or be queued on the stream that the frame is submitted on.
     pub unsafe fn on_device(
-        address: u64,
+        memory: Range<u64>,
         width: usize,
         height: usize,
         pitch: usize,
         format: PixelFormat,
     ) -> Result<Self> {
-        Self::of_rows(Start::Device(address), width, height, pitch, format)
+        Self::of_rows(Start::on_device(memory), width, height, pitch, format)
     }
 
-    /// [`Frame::nv12`] for CUDA device pointers.
+    /// [`Frame::nv12`] for ranges of CUDA device addresses.
     ///
     /// # Safety
     /// As for [`Frame::on_device`].
-    pub unsafe fn nv12_on_device(planes: [(u64, usize); 2], width: usize, height: usize) -> Result<Self> {
-        Self::of_planes(planes.map(|(start, pitch)| (Start::Device(start), pitch)), width, height, PixelFormat::Nv12)
+    pub unsafe fn nv12_on_device(planes: [(Range<u64>, usize); 2], width: usize, height: usize) -> Result<Self> {
+        Self::of_planes(planes.map(|(start, pitch)| (Start::on_device(start), pitch)), width, height, PixelFormat::Nv12)
     }
 
     fn of_rows(start: Start<'a>, width: usize, height: usize, pitch: usize, format: PixelFormat) -> Result<Self> {
@@ -188,7 +196,7 @@ impl<'a> Frame<'a> {
     }
 
     pub fn is_on_device(&self) -> bool {
-        matches!(self.pixels.start, Start::Device(_))
+        matches!(self.pixels.start, Start::Device { .. })
     }
 
     /// One pixel's red, green and blue, the slow and obvious way.

@@ -4,6 +4,7 @@ mod detector;
 pub(crate) mod frame;
 mod image_size;
 pub(crate) mod letterbox;
+pub(crate) mod selection;
 
 pub use detector::{Detector, DetectorOptions};
 pub use frame::{Frame, PixelFormat};

@@ -4,11 +4,10 @@ use cudarc::driver::{CudaContext, DevicePtr};
 use serde::Deserialize;
 
 use super::{Subject, plain};
-use crate::detect::letterbox::Letterbox;
 use crate::graph::{Graph, Shape};
 use crate::weights::seeded::fnv1a;
 use crate::weights::{Weights, noise};
-use crate::{Detections, Device, Frame, ImageSize, Memory, PixelFormat, Runner, RunnerOptions, Thresholds};
+use crate::{Device, Frame, ImageSize, Memory, PixelFormat, Runner, RunnerOptions, Thresholds};
 
 /// A frame of noise, and the digest of what OpenCV made of it.
 #[derive(Deserialize)]
@@ -81,7 +80,10 @@ impl Stored {
         let stream = CudaContext::new(0).unwrap().default_stream();
         let copies: Vec<_> = planes.iter().map(|(bytes, _)| stream.clone_htod(bytes).unwrap()).collect();
         stream.synchronize().unwrap();
-        let plane = |index: usize| (copies[index].device_ptr(&stream).0, planes[index].1);
+        let plane = |index: usize| {
+            let ((bytes, pitch), (start, _)) = (&planes[index], copies[index].device_ptr(&stream));
+            (start..start + bytes.len() as u64, *pitch)
+        };
         // SAFETY: the copies are whole and outlive the detection.
         let frame = unsafe {
             match format {
@@ -122,10 +124,8 @@ fn on_device(device: Device, frame: Frame, size: ImageSize) -> Vec<f32> {
     let options = RunnerOptions { device, memory: Memory::Separate, ..RunnerOptions::default() };
     let mut runner = Runner::new(&graph, &Weights::seeded(&graph), &options).unwrap();
 
-    let mut letterboxes = [Letterbox::default()];
-    letterboxes[0].fit(frame.width(), frame.height(), size);
     let nothing = Thresholds { confidence: 1.0, ..Thresholds::default() };
-    assert!(runner.backend.detect(&[frame], &letterboxes, &nothing, &mut [Detections::default()]).unwrap());
+    assert!(runner.backend.detect(frame, size, nothing).suspect_inputs.is_empty());
     runner.read_layer("image").unwrap().unwrap().values
 }
 

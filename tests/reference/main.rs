@@ -27,6 +27,7 @@ macro_rules! on_cpu_and_cuda {
 
 mod candidates;
 mod detection;
+mod embedding;
 mod models;
 mod numbers;
 mod ops;

@@ -28,8 +28,14 @@ on_cpu_and_cuda!(an_overflow_names_its_layer, |devices: &[Device]| {
         fill(&mut weights, &format!("model.5.{name}"), value);
         let loud = Model::new(model.architecture(), model.names().into(), size, weights).unwrap();
         let mut detector = Detector::new(&loud, &DetectorOptions { device, ..DetectorOptions::default() }).unwrap();
-        let error = detector.detect(Leaf::batch(1)[0].frame()).err();
-        assert!(matches!(&error, Some(Error::NotFinite { layer }) if layer == "model.5"), "{error:?}");
+        let leaves = Leaf::batch(1);
+        let at_once = detector.detect(leaves[0].frame()).err();
+        // By the time that a submitted frame is waited for, the caller's pixels may be gone.
+        detector.submit(&[leaves[0].frame()]).unwrap();
+        drop(leaves);
+        for error in [at_once, detector.wait(&mut Vec::new()).err()] {
+            assert!(matches!(&error, Some(Error::NotFinite { layer }) if layer == "model.5"), "{error:?}");
+        }
     }
 });
 

@@ -41,7 +41,8 @@ impl Drop for DeviceMemory {
     }
 }
 
-/// Starts as zeros. The card touches it only while a [`Stream`](super::Stream) call is waiting.
+/// Starts as zeros. The card touches it only while a [`Stream`](super::Stream) call is waiting, or during a
+/// [`Flight`](super::Flight), whose starter keeps off it.
 pub struct HostMemory<T> {
     context: &'static Context,
     start: *mut T,
@@ -72,7 +73,7 @@ impl<T: Pod> std::ops::Deref for HostMemory<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: it is initialised, any bytes are a valid `T`, and the card is idle between stream calls.
+        // SAFETY: it is initialised, any bytes are a valid `T`, and the card is not using it.
         unsafe { std::slice::from_raw_parts(self.start, self.length) }
     }
 }

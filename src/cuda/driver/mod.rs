@@ -2,6 +2,7 @@
 //! thread's current context as it found it.
 
 mod context;
+mod flight;
 mod graph;
 mod memory;
 mod nvtx;
@@ -10,6 +11,7 @@ mod stream;
 mod tensor_map;
 
 pub use context::{Context, Function};
+pub use flight::Flight;
 pub use graph::{KernelGraph, KernelNode, Launching};
 pub use memory::{DeviceMemory, HostMemory, peak_allocated_bytes};
 pub use query::{cards, version};

@@ -30,6 +30,10 @@ impl Stream {
         self.context
     }
 
+    pub fn raw(&self) -> sys::CUstream {
+        self.raw
+    }
+
     fn complete(&self, enqueue: impl FnOnce() -> Result<(), DriverError>) -> Result<(), DriverError> {
         // SAFETY: we own the stream.
         self.context.run(|| enqueue().and(unsafe { stream::synchronize(self.raw) }))
@@ -68,15 +72,16 @@ impl Stream {
     /// Runs a graph between two events.
     pub fn time(&self, graph: &KernelGraph) -> Result<Duration> {
         let timed = self.context.run(|| {
-            let (start, end) = (Event::new()?, Event::new()?);
+            let event = || Event::new(self.context, sys::CUevent_flags::CU_EVENT_DEFAULT);
+            let (start, end) = (event()?, event()?);
             // SAFETY: both events outlive the wait, and whoever built the graph vouched for its kernels.
             self.complete(|| unsafe {
-                event::record(start.0, self.raw)?;
+                event::record(start.raw, self.raw)?;
                 graph.enqueue(self.raw)?;
-                event::record(end.0, self.raw)
+                event::record(end.raw, self.raw)
             })?;
             // SAFETY: both have been recorded.
-            unsafe { event::elapsed(start.0, end.0) }
+            unsafe { event::elapsed(start.raw, end.raw) }
         });
         Ok(Duration::from_secs_f32(timed.doing("time a launch")?.max(0.0) / 1e3))
     }
@@ -89,18 +94,24 @@ impl Drop for Stream {
     }
 }
 
-/// Made and dropped while its context is current.
-struct Event(sys::CUevent);
+pub(super) struct Event {
+    context: &'static Context,
+    pub raw: sys::CUevent,
+}
+
+// SAFETY: the driver lets an event move between threads.
+unsafe impl Send for Event {}
 
 impl Event {
-    fn new() -> Result<Self, DriverError> {
-        event::create(sys::CUevent_flags::CU_EVENT_DEFAULT).map(Self)
+    /// The context must be current.
+    pub fn new(context: &'static Context, flags: sys::CUevent_flags) -> Result<Self, DriverError> {
+        Ok(Self { context, raw: event::create(flags)? })
     }
 }
 
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: we own it.
-        let _ = unsafe { event::destroy(self.0) };
+        let _ = self.context.run(|| unsafe { event::destroy(self.raw) });
     }
 }

@@ -31,14 +31,12 @@ pub fn nms(buffers: &mut Buffers, head: Head, anchors: Anchors, batch: usize) ->
         classes: head.classes as i32,
         keys: binder.write(keys),
         key_capacity: key_capacity as i32,
-        kept_capacity: head.anchors as i32,
-        kept: Ptr::new(binder.addresses.kept_boxes),
         counts: Ptr::new(binder.addresses.kept_counts),
     })
 }
 
-/// `keys` has room for every score's, rounded up to a power of two, and `kept` for `room` boxes, both for each image.
-pub fn nms_every_class(head: Head, anchors: Anchors, batch: usize, keys: u64, kept: u64, room: usize) -> Launch {
+/// `keys` has room for every score's of each image, rounded up to a power of two.
+pub fn nms_every_class(head: Head, anchors: Anchors, batch: usize, keys: u64) -> Launch {
     Launch::new(nms_config("nms_every_class", batch), move |binder| NmsParams {
         header: Ptr::new(binder.addresses.upload),
         boxes: binder.read(anchors.boxes),
@@ -48,8 +46,6 @@ pub fn nms_every_class(head: Head, anchors: Anchors, batch: usize, keys: u64, ke
         classes: head.classes as i32,
         keys: Ptr::new(keys),
         key_capacity: (head.anchors * head.classes).next_power_of_two() as i32,
-        kept_capacity: room as i32,
-        kept: Ptr::new(kept),
         counts: Ptr::new(binder.addresses.kept_counts),
     })
 }

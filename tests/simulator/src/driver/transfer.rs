@@ -2,11 +2,11 @@
 
 use super::handles::Handle;
 use super::{Out, call, device, given, invalid, put, stream};
-use crate::fault::{Check, Result};
+use crate::fault::{Check, Result, unsupported};
 use crate::footprint::{Direction, Footprint};
 use crate::memory::{self, Home, Span};
 use crate::settings::SETTINGS;
-use cudarc::driver::sys::CUresult;
+use cudarc::driver::sys::{CUpointer_attribute, CUresult};
 use std::ffi::c_uint;
 use std::ptr::NonNull;
 use std::thread;
@@ -131,6 +131,18 @@ extern "C" fn cuMemHostAlloc(pointer: Out<*mut u8>, bytes: usize, _flags: c_uint
 #[unsafe(no_mangle)]
 extern "C" fn cuMemHostGetDevicePointer_v2(address: Out<u64>, pointer: *const u8, _flags: c_uint) -> CUresult {
     call("cuMemHostGetDevicePointer", || device::current().and_then(|_| put(address, pinned(pointer)?)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuPointerGetAttribute(answer: Out<u64>, attribute: CUpointer_attribute, address: u64) -> CUresult {
+    call("cuPointerGetAttribute", || {
+        if attribute != CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER {
+            return unsupported(format!("the pointer attribute {attribute:?}"));
+        }
+        let homes = [Home::Pinned, Home::Device(device::current()?)];
+        let reachable = Span::new(address, 1).is_ok_and(|span| homes.contains(&span.allocation.home));
+        if reachable { put(answer, address) } else { invalid(format!("this context cannot reach {address:#x}")) }
+    })
 }
 
 #[unsafe(no_mangle)]
