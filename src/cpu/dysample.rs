@@ -58,7 +58,7 @@ impl DySample {
 
 /// The two input pixels around an output pixel's moved centre, held to the border, and the share of the second.
 #[inline(always)]
-fn neighbours(output: usize, offset: f32, length: usize) -> ([usize; 2], f32) {
+pub fn neighbours(output: usize, offset: f32, length: usize) -> ([usize; 2], f32) {
     // 32-bit integers convert in one instruction, and hold any side.
     let last = length as i32 - 1;
     let position = (0.5 * output as i32 as f32 - 0.25 + offset).clamp(0.0, last as f32);
@@ -67,7 +67,7 @@ fn neighbours(output: usize, offset: f32, length: usize) -> ([usize; 2], f32) {
 }
 
 #[inline(always)]
-fn blend<S: Simd>(first: Vector<S>, second: Vector<S>, share: f32) -> Vector<S> {
+pub fn blend<S: Simd>(first: Vector<S>, second: Vector<S>, share: f32) -> Vector<S> {
     (second - first).mul_add(share, first)
 }
 

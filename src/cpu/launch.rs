@@ -103,7 +103,7 @@ impl Launch {
     }
 }
 
-fn bytes(floats: usize) -> u64 {
+pub fn bytes(floats: usize) -> u64 {
     (floats * size_of::<f32>()) as u64
 }
 
@@ -122,7 +122,7 @@ fn filter_weights(work: &Work) -> usize {
     }
 }
 
-fn bare(name: &str, map_floats: usize) -> LaunchInfo {
+pub fn bare(name: &str, map_floats: usize) -> LaunchInfo {
     LaunchInfo {
         name: name.into(),
         layers: Vec::new(),

@@ -47,12 +47,12 @@ impl Op for MaxPool {
 
 /// The positions around `centre`. Those off the map repeat its edge, which changes no maximum.
 #[inline(always)]
-fn window(centre: usize, length: usize) -> [usize; 2 * REACH + 1] {
+pub fn window(centre: usize, length: usize) -> [usize; 2 * REACH + 1] {
     std::array::from_fn(|index| (centre + index).saturating_sub(REACH).min(length - 1))
 }
 
 #[inline(always)]
-fn largest<S: Simd>(simd: S, input: Matrix, rows: [usize; 2 * REACH + 1], output: &mut [f32]) {
+pub fn largest<S: Simd>(simd: S, input: Matrix, rows: [usize; 2 * REACH + 1], output: &mut [f32]) {
     for channel in (0..input.columns()).step_by(lanes::<S>()) {
         let mut largest = load(simd, input.row(rows[0]), channel);
         for &row in &rows[1..] {

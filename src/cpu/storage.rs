@@ -101,6 +101,17 @@ impl Storage {
         Ok(Self { values, places: places.collect(), image: 0, input: input.buffer, kept_input, passing_input })
     }
 
+    /// Fresh memory with the same layout.
+    #[cfg(feature = "train")]
+    pub fn another(&self) -> Result<Self> {
+        Ok(Self { values: Floats::zeroed(self.floats())?, places: self.places.clone(), ..*self })
+    }
+
+    #[cfg(feature = "train")]
+    pub fn floats(&self) -> usize {
+        self.values.len()
+    }
+
     /// Turns to an image of the batch, and lends its input.
     pub fn select_image(&mut self, image: usize) -> &mut [f32] {
         self.select(image, self.kept_input)

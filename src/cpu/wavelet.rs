@@ -97,14 +97,14 @@ impl Wavelet {
 
 /// Twice the Haar transform of a block read row by row. The transform is its own inverse.
 #[inline(always)]
-fn haar<S: Simd>([a, b, c, d]: [Vector<S>; 4]) -> [Vector<S>; 4] {
+pub fn haar<S: Simd>([a, b, c, d]: [Vector<S>; 4]) -> [Vector<S>; 4] {
     let (upper, lower) = ([a + b, a - b], [c + d, c - d]);
     [upper[0] + lower[0], upper[1] + lower[1], upper[0] - lower[0], upper[1] - lower[1]]
 }
 
 /// Adds to `sums` the filter of neighbouring windows of `plane`, the first with its top left at `corner`.
 #[inline(always)]
-fn filter<S: Simd, const COUNT: usize>(
+pub fn filter<S: Simd, const COUNT: usize>(
     simd: S,
     mut sums: [Vector<S>; COUNT],
     plane: Matrix,

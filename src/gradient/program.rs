@@ -48,7 +48,6 @@ pub struct Port {
 pub struct Home {
     pub name: String,
     pub shape: Vec<usize>,
-    pub group: Group,
     pub offset: usize,
     /// The sides of PyTorch's tensor, regrouped but in its order, each with its stride here.
     pub axes: Vec<[usize; 2]>,

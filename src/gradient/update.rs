@@ -41,6 +41,11 @@ pub struct Update {
 }
 
 impl Update {
+    /// What clipping multiplies gradients of this norm by. The small term is PyTorch's.
+    pub(crate) fn shrinkage(&self, norm: f32) -> f32 {
+        (self.clip / (norm + 1e-6)).min(1.0)
+    }
+
     /// The learning rate and decay of a group that learns.
     pub(crate) fn pace(&self, group: Group) -> Option<[f32; 2]> {
         match group {

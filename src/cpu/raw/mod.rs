@@ -1,8 +1,12 @@
 //! All of the CPU path's `unsafe`, behind interfaces that safe code cannot misuse: a wrong index panics.
 
+#[cfg(feature = "train")]
+mod gather;
 mod matrix;
 mod team;
 
+#[cfg(feature = "train")]
+pub use gather::{Bf16, Block, Offsets};
 pub use matrix::{Matrix, MatrixMut, Tile};
 pub use team::Team;
 

@@ -232,7 +232,10 @@ impl Rules<'_> {
                 self.scsa(scsa, x, output);
             }
             Op::DynamicConv(conv) => self.dynamic_conv(conv, x, multiply_adds, output),
-            Op::Eca(taps) => self.eca(taps, x, output),
+            Op::Eca(taps) => {
+                check_aligned(node, "ECA's channels", [node.shape.channels])?;
+                self.eca(taps, x, output);
+            }
             Op::WeightedSum(weights) => self.weighted_sum(weights, inputs, output),
             Op::DySample(sample) => self.dysample(node, sample, x, output)?,
             Op::Wavelet(wavelet) => self.wavelet(wavelet, x, output),

@@ -24,7 +24,7 @@ impl Rules<'_> {
     pub(super) fn house(&mut self, id: ParameterId, storage: &Tensor, axes: &[[usize; 2]]) {
         let Parameter { name, shape, .. } = self.graph.parameter(id).clone();
         let offset = storage.array.offset + storage.first;
-        self.homes.push(Home { name, shape, group: self.group(id), offset, axes: axes.to_vec() });
+        self.homes.push(Home { name, shape, offset, axes: axes.to_vec() });
     }
 
     /// A parameter in zero-padded storage of its own.
