@@ -46,6 +46,18 @@ def max_pools(x: Tensor, count: int) -> Tensor:
     return torch.cat(pools[1:], 1)
 
 
+def haar(x: Tensor) -> Tensor:
+    """Each band has all channels, where `WaveletConv` has each channel's bands together."""
+    _, c, h, w = x.shape
+    bands = F.conv2d(F.pad(x, (0, w % 2, 0, h % 2)), models.WaveletConv(c).haar.to(x), stride=2, groups=c)
+    return F.channel_shuffle(bands, c)
+
+
+def inverse_haar(bands: Tensor) -> Tensor:
+    c = bands.shape[1] // 4
+    return F.conv_transpose2d(F.channel_shuffle(bands, 4), models.WaveletConv(c).haar.to(bands), stride=2, groups=c)
+
+
 def head(x: Tensor, shrink: nn.Module, shrink_again: nn.Module, branches: nn.Module) -> Any:
     medium = shrink(x)
     return branches([x, medium, shrink_again(medium)])
@@ -109,6 +121,10 @@ def subject(description: Description, c: int) -> nn.Module:
             return models.Bottleneck(c, c, attn=models.Mhsa(c))
         case {"kind": "Wavelet"}:
             return models.WaveletConv(c)
+        case {"kind": "Haar"}:
+            return Wired(haar)
+        case {"kind": "InverseHaar"}:
+            return Wired(inverse_haar)
         case {"kind": "MaxPools", "count": count}:
             return Wired(lambda x: max_pools(x, count))
         case {"kind": "Attention", "key": key, "value": value, "position": position}:

@@ -73,8 +73,8 @@ def seed_weights(module: nn.Module) -> None:
                 tensor -= tensor.double().mean((-3, -2, -1), keepdim=True).float()
 
 
-def sketch(tensor: Tensor) -> Tensor:
+def sketch(tensor: Tensor, length: int = SKETCH_LENGTH) -> Tensor:
     """Each value goes, with a seeded sign, into a seeded one of a few sums. Maps are read pixel by pixel."""
     values = (tensor.permute(0, 2, 3, 1) if tensor.dim() == 4 else tensor).flatten().double()
-    slots = ((noise("sketch", len(values)) + 1) * SKETCH_LENGTH).long()
-    return values.new_zeros(SKETCH_LENGTH).index_add(0, slots // 2, values * (1 - slots % 2 * 2)).float()
+    slots = ((noise("sketch", len(values)) + 1) * length).long()
+    return values.new_zeros(length).index_add(0, slots // 2, values * (1 - slots % 2 * 2)).float()

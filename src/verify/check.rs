@@ -105,9 +105,10 @@ impl Check {
         self.differences.iter().filter(|difference| !difference.passes())
     }
 
-    /// The first failure, which is where a fault starts, or else the largest difference.
+    /// The first failure, which is where a fault starts, or else the difference nearest to its tolerance.
     pub fn headline(&self) -> Option<&Difference> {
-        self.failures().next().or_else(|| self.differences.iter().max_by(|a, b| a.error.total_cmp(&b.error)))
+        let share = |difference: &Difference| difference.error / difference.tolerance;
+        self.failures().next().or_else(|| self.differences.iter().max_by(|a, b| share(a).total_cmp(&share(b))))
     }
 }
 

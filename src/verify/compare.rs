@@ -27,11 +27,11 @@ pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
 }
 
 /// Adds each value, with a seeded sign, to a seeded one of a few sums (a count sketch). That keeps L2 distances on
-/// average, and a lone wrong element moves its sum by its whole error. Two equal errors cancel once in 128 times.
-fn sketch(values: &[f32]) -> [f32; SKETCH_LENGTH] {
-    let mut sums = [0.0; SKETCH_LENGTH];
+/// average, and a lone wrong element moves its sum by its whole error. Equal errors rarely cancel.
+pub(super) fn sketch<const LENGTH: usize>(values: &[f32]) -> [f32; LENGTH] {
+    let mut sums = [0.0; LENGTH];
     for (&value, draw) in values.iter().zip(noise("sketch")) {
-        let slot = ((draw + 1.0) * SKETCH_LENGTH as f32) as usize;
+        let slot = ((draw + 1.0) * LENGTH as f32) as usize;
         sums[slot / 2] += f64::from(if slot.is_multiple_of(2) { value } else { -value });
     }
     sums.map(|sum| sum as f32)
@@ -80,7 +80,8 @@ impl Outputs {
     pub(super) fn against_sketches(&self, expected: &Expected, prefix: &str) -> Vec<Difference> {
         let tolerance = tolerance(self.device);
         let compare = |(name, map): &(String, FeatureMap)| {
-            let error = relative_error(&sketch(&map.values), expected.values(&format!("{prefix}{name}")));
+            let error =
+                relative_error(&sketch::<SKETCH_LENGTH>(&map.values), expected.values(&format!("{prefix}{name}")));
             Difference { tensor: name.clone(), against: "PyTorch".into(), error, tolerance }
         };
         self.maps.iter().map(compare).collect()
@@ -144,6 +145,7 @@ mod tests {
             for _ in 0..[1, 16, 4096][random.usize(..3)] {
                 actual[random.usize(..expected.len())] += 0.1;
             }
+            let sketch = sketch::<SKETCH_LENGTH>;
             let ratio = relative_error(&sketch(&actual), &sketch(&expected)) / relative_error(&actual, &expected);
             assert!((0.5..2.0).contains(&ratio), "{ratio}");
         }

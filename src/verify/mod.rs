@@ -10,6 +10,8 @@ mod letterbox_tests;
 mod outputs;
 pub(crate) mod plain;
 mod subject;
+#[cfg(feature = "train")]
+mod training;
 
 pub use case::{Case, Pattern};
 pub use cases::cases;
@@ -18,3 +20,5 @@ pub use compare::{Difference, Expected, relative_error, tolerance};
 pub use leaf::Leaf;
 pub use outputs::Outputs;
 pub use subject::Subject;
+#[cfg(feature = "train")]
+pub use training::{GradientCase, StepCase, TrainingCheck, TrainingSubject, UpdateCase, training_checks};

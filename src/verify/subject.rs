@@ -74,6 +74,8 @@ pub enum Subject {
     },
     AttendedBottleneck,
     Wavelet,
+    Haar,
+    InverseHaar,
     /// Each pool of the one before, all joined.
     MaxPools {
         count: usize,
@@ -177,6 +179,8 @@ impl Subject {
             Self::Ec2f { filters, depth } => blocks::stage(g, layer, x, filters, filters / 2, depth, &gated_bottleneck),
             Self::AttendedBottleneck => attended_bottleneck(g, layer, x),
             Self::Wavelet => g.wavelet_conv(layer, x),
+            Self::Haar => g.haar(layer, x),
+            Self::InverseHaar => g.inverse_haar(layer, x),
             Self::MaxPools { count } => {
                 let mut pools = vec![g.max_pool(layer, x)];
                 (1..count).for_each(|index| pools.push(g.max_pool(layer, pools[index - 1])));

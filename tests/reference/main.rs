@@ -28,6 +28,8 @@ macro_rules! on_cpu_and_cuda {
 mod candidates;
 mod detection;
 mod embedding;
+mod gradients;
+mod learning;
 mod models;
 mod numbers;
 mod ops;

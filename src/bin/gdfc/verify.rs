@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use gdfc::verify::{Check, Leaf, Outputs, cases};
+use gdfc::verify::{Check, Leaf, Outputs, cases, training_checks};
 use gdfc::{Detector, DetectorOptions, Device, Runner, Thresholds};
 use safetensors::tensor::{Dtype, TensorView};
 use serde::Serialize;
@@ -15,6 +15,9 @@ use crate::terminal;
 
 const SHIPPED_LAYERS: &str = "shipped/layers";
 const MODEL_LAYERS: &str = "model/layers";
+
+/// What a check gave, or why it was skipped.
+type Outcome = Result<gdfc::Result<Check>, &'static str>;
 
 /// Check this device's kernels against PyTorch's stored results and the CPU path
 #[derive(Args)]
@@ -50,6 +53,10 @@ pub struct Verify {
     /// Print the op cases as JSON, and run nothing
     #[arg(long, exclusive = true)]
     list: bool,
+
+    /// Print the training checks as JSON, and run nothing
+    #[arg(long, exclusive = true)]
+    list_training: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -65,7 +72,7 @@ struct Line {
     name: String,
     status: Status,
     comparisons: usize,
-    /// Of the first failure, or else the largest. Null in JSON if it is not finite.
+    /// Of the first failure, or else the nearest to its tolerance. Null in JSON if it is not finite.
     error: Option<f64>,
     detail: String,
 }
@@ -84,11 +91,15 @@ impl Verify {
         if self.list {
             return terminal::print_json(&cases());
         }
+        if self.list_training {
+            return terminal::print_json(&training_checks());
+        }
         let (model, size) = self.model.load()?;
         let (device, threads, batch) = (self.device.resolve()?, self.device.threads, self.batch);
         if let Some(folder) = &self.dump {
             create_folder(folder)?;
             let names = cases().into_iter().map(|case| case.name()).chain([SHIPPED_LAYERS.into(), MODEL_LAYERS.into()]);
+            let names = names.chain(training_checks().into_iter().map(|check| check.name));
             for name in names.filter(|name| self.picks(name)) {
                 let files = [device, Device::Cpu].map(|device| dump_file(folder, &name, device));
                 files.iter().try_for_each(|file| ensure_free(file, self.overwrite))?;
@@ -97,14 +108,21 @@ impl Verify {
 
         let mut checks = Vec::new();
         for case in cases() {
-            checks.extend(self.perform(&case.name(), || Some(Check::case(&case, device, threads)))?);
+            checks.extend(self.perform(&case.name(), || Ok(Check::case(&case, device, threads)))?);
         }
-        checks.extend(self.perform(SHIPPED_LAYERS, || Some(Check::shipped(device, threads)))?);
-        let layers = || (device != Device::Cpu).then(|| Check::layers(&model, size, batch, device, threads));
+        checks.extend(self.perform(SHIPPED_LAYERS, || Ok(Check::shipped(device, threads)))?);
+        let layers = || match device {
+            Device::Cpu => Err("the CPU path is this check's reference"),
+            _ => Ok(Check::layers(&model, size, batch, device, threads)),
+        };
         checks.extend(self.perform(MODEL_LAYERS, layers)?);
         let options = DetectorOptions { device, image_size: Some(size), batch, threads, ..DetectorOptions::default() };
-        let frames = || Some(Detector::new(&model, &options).and_then(|detector| check_frames(detector, batch)));
+        let frames = || Ok(Detector::new(&model, &options).and_then(|detector| check_frames(detector, batch)));
         checks.extend(self.perform("model/frame to boxes", frames)?);
+        for check in training_checks() {
+            let run = || check.reason_to_skip(device).map_or_else(|| Ok(check.run(device, threads)), Err);
+            checks.extend(self.perform(&check.name, run)?);
+        }
 
         let count = |status| checks.iter().filter(|line| line.status == status).count();
         let [passed, failed, skipped] = [Status::Passed, Status::Failed, Status::Skipped].map(count);
@@ -125,16 +143,16 @@ impl Verify {
         self.only.as_ref().is_none_or(|text| name.contains(text))
     }
 
-    /// Runs, shows and dumps a check, unless `--only` leaves it out. `check` gives `None` to skip itself.
-    fn perform(&self, name: &str, check: impl FnOnce() -> Option<gdfc::Result<Check>>) -> Result<Option<Line>> {
+    /// Runs, shows and dumps a check, unless `--only` leaves it out.
+    fn perform(&self, name: &str, check: impl FnOnce() -> Outcome) -> Result<Option<Line>> {
         if !self.picks(name) {
             return Ok(None);
         }
         let bare = |status, detail| Line { name: name.into(), status, comparisons: 0, error: None, detail };
         let line = match check() {
-            None => bare(Status::Skipped, "the CPU path is this check's reference".into()),
-            Some(Err(error)) => bare(Status::Failed, error.to_string()),
-            Some(Ok(check)) => {
+            Err(reason) => bare(Status::Skipped, reason.into()),
+            Ok(Err(error)) => bare(Status::Failed, error.to_string()),
+            Ok(Ok(check)) => {
                 if let Some(folder) = &self.dump {
                     for outputs in &check.runs {
                         write_atomically(&dump_file(folder, name, outputs.device), &tensors(outputs)?, self.overwrite)?;

@@ -1,0 +1,84 @@
+//! Checks gradients, the loss and the optimizer against what `reference/gradients.py` stored of PyTorch's.
+
+mod ops;
+mod record;
+mod steps;
+mod updates;
+
+use serde::Serialize;
+
+use super::Check;
+use crate::weights::{Tensor, Weights};
+use crate::{Device, Result};
+pub use ops::GradientCase;
+pub use steps::StepCase;
+pub use updates::UpdateCase;
+
+/// `reference/gradients.py` works from its serialised form.
+#[derive(Clone, Debug, Serialize)]
+pub struct TrainingCheck {
+    /// Unique. It starts with `gradient/`, `loss/`, `step/`, `amp/` or `update/`.
+    pub name: String,
+    #[serde(flatten)]
+    pub subject: TrainingSubject,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TrainingSubject {
+    Op(GradientCase),
+    Step(StepCase),
+    /// The step of this name again, with BF16 products.
+    Amp(String, StepCase),
+    Update(UpdateCase),
+}
+
+/// Ops before the networks that are made of them.
+pub fn training_checks() -> Vec<TrainingCheck> {
+    let ops = ops::cases().map(|(name, case)| (name, TrainingSubject::Op(case)));
+    let steps = steps::cases().into_iter().flat_map(|(name, case)| {
+        let amp = case.model.map(|model| (format!("amp/{model}"), TrainingSubject::Amp(name.clone(), case.clone())));
+        [(name, TrainingSubject::Step(case))].into_iter().chain(amp)
+    });
+    let updates = updates::cases().map(|(name, case)| (name.into(), TrainingSubject::Update(case)));
+    ops.chain(steps).chain(updates).map(|(name, subject)| TrainingCheck { name, subject }).collect()
+}
+
+impl TrainingCheck {
+    /// Why the check means nothing on this device, which is not [`Device::Auto`].
+    pub fn reason_to_skip(&self, device: Device) -> Option<&'static str> {
+        #[cfg(target_arch = "x86_64")]
+        let has_bf16 = is_x86_feature_detected!("avx512bf16");
+        #[cfg(not(target_arch = "x86_64"))]
+        let has_bf16 = false;
+        let is_amp = matches!(self.subject, TrainingSubject::Amp(..));
+        (is_amp && !(device == Device::Cpu && has_bf16)).then_some("it needs a CPU with BF16 instructions")
+    }
+
+    pub fn run(&self, device: Device, threads: Option<usize>) -> Result<Check> {
+        let device = device.resolve()?.0;
+        match &self.subject {
+            TrainingSubject::Op(case) => case.check(&self.name, device, threads),
+            TrainingSubject::Step(case) => case.check(&self.name, device, threads, false),
+            TrainingSubject::Amp(name, case) => case.check(name, device, threads, true),
+            TrainingSubject::Update(case) => case.check(&self.name, device, threads),
+        }
+    }
+}
+
+/// A copy of each tensor with its values changed.
+fn changed(weights: &Weights, change: impl Fn(&str, &mut [f32])) -> Weights {
+    let mut result = Weights::default();
+    for (name, tensor) in weights.iter() {
+        let mut values = tensor.values().to_vec();
+        change(name, &mut values);
+        result.insert(name, Tensor::new(tensor.shape().to_vec(), values).expect("the same shape"));
+    }
+    result
+}
+
+/// How far each value has moved.
+fn movement(before: &[f32], after: &[f32]) -> Vec<f32> {
+    after.iter().zip(before).map(|(after, before)| after - before).collect()
+}

@@ -1,0 +1,60 @@
+//! The training checks of `gdfc verify`. `GDFC_TEST_CASE=ragged` keeps only those with that text in their name.
+
+use std::collections::HashSet;
+
+use gdfc::Device;
+use gdfc::verify::training_checks;
+
+use crate::{assert_all_pass, cards};
+
+fn check(start: &str, devices: &[Device]) {
+    let filter = std::env::var("GDFC_TEST_CASE").unwrap_or_default();
+    let mut chosen = training_checks();
+    chosen.retain(|check| check.name.starts_with(start) && check.name.contains(&filter));
+    let runs = chosen.iter().flat_map(|check| devices.iter().map(move |&device| (check, device)));
+    assert_all_pass(runs.map(|(check, device)| (format!("{device} {}", check.name), check.run(device, None))));
+}
+
+macro_rules! groups {
+    ($($name:ident: $start:literal $(on $cards:expr)?,)+) => {
+        const STARTS: &[&str] = &["amp/", $($start),+];
+        $(on_cpu_and_cuda!($name, |devices| check($start, devices) $(, $cards)?);)+
+    };
+}
+
+// Only the kernels that use tensor cores differ between cards.
+groups! {
+    elementwise: "gradient/elementwise/",
+    stem: "gradient/stem/" on cards(),
+    conv: "gradient/conv/" on cards(),
+    depthwise: "gradient/depthwise/",
+    max_pool: "gradient/max_pool/",
+    attention: "gradient/attention/" on cards(),
+    decode: "gradient/decode/",
+    scsa: "gradient/scsa/",
+    dynamic_conv: "gradient/dynamic_conv/",
+    dysample: "gradient/dysample/",
+    haar: "gradient/haar/",
+    wavelet: "gradient/wavelet/",
+    eca: "gradient/eca/",
+    weighted_sum: "gradient/weighted_sum/",
+    block: "gradient/block/",
+    loss: "loss/",
+    step: "step/",
+    update: "update/",
+}
+
+#[test]
+#[ignore = "tells nothing new on a CPU without BF16 instructions: run scripts/test"]
+fn steps_with_bf16_products() {
+    check("amp/", &[Device::Cpu]);
+}
+
+#[test]
+fn every_check_has_a_name_of_its_own_and_a_test() {
+    let mut names = HashSet::new();
+    for check in training_checks() {
+        let is_tested = STARTS.iter().any(|start| check.name.starts_with(start));
+        assert!(is_tested && names.insert(check.name.clone()), "{}", check.name);
+    }
+}
