@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use crate::cpu::gemm::{Start, load_vectors};
-use crate::cpu::raw::MatrixMut;
+use crate::cpu::raw::{Matrix, MatrixMut};
 use crate::cpu::simd::*;
 
 /// Offsets into a slice.
@@ -39,12 +39,13 @@ impl Bf16 {
 }
 
 /// As many sums as fit in registers: `output[targets[r]] = start + sum of left[rows[r] + depth[d]] * right[d]`.
+/// Each row of `left` and `right` is one such operand, and the products of all are added.
 pub struct Block<'a> {
-    pub left: &'a [f32],
+    pub left: Matrix<'a>,
     pub rows: &'a [u32],
     pub depth: (&'a Offsets, Range<usize>),
-    /// A row as wide as the output for each step of the depth.
-    pub right: &'a [f32],
+    /// As many values as the output is wide, for each step of the depth.
+    pub right: Matrix<'a>,
     pub output: MatrixMut<'a>,
     pub targets: &'a [u32],
     pub start: Start<'a>,
@@ -94,23 +95,31 @@ impl Block<'_> {
 
         // A ragged block repeats its last row.
         let last = self.rows.len() - 1;
-        let mut inputs: [&[f32]; ROWS] = [&[]; ROWS];
         let mut sums = [[splat(simd, 0.0); VECTORS]; ROWS];
         for row in 0..ROWS {
-            inputs[row] = &self.left[self.rows[row.min(last)] as usize..][..=table.largest];
+            for vector in 0..VECTORS {
+                output.reborrow().freeze().prefetch(self.targets[row.min(last)] as usize + ROWS, vector * lanes::<S>());
+            }
             match self.start {
                 Start::Zero => {}
                 Start::Bias(bias) => sums[row] = load_vectors(simd, bias),
                 Start::Output => sums[row] = load_vectors(simd, output.row(self.targets[row.min(last)] as usize)),
             }
         }
-        for (&offset, right) in depth.iter().zip(self.right[..depth.len() * width].chunks_exact(width)) {
-            let weights: [_; VECTORS] = load_vectors(simd, right);
+        for operand in 0..self.left.rows() {
+            let mut inputs: [&[f32]; ROWS] = [&[]; ROWS];
             for row in 0..ROWS {
-                // SAFETY: no offset is past `largest`, and each input was just cut to reach that far.
-                let value = splat(simd, *unsafe { inputs[row].get_unchecked(offset as usize) });
-                for vector in 0..VECTORS {
-                    sums[row][vector] = add_product(sums[row][vector], value, weights[vector]);
+                inputs[row] = &self.left.row(operand)[self.rows[row.min(last)] as usize..][..=table.largest];
+            }
+            for (&offset, right) in depth.iter().zip(self.right.row(operand)[..depth.len() * width].chunks_exact(width))
+            {
+                let weights: [_; VECTORS] = load_vectors(simd, right);
+                for row in 0..ROWS {
+                    // SAFETY: no offset is past `largest`, and each input was just cut to reach that far.
+                    let value = splat(simd, *unsafe { inputs[row].get_unchecked(offset as usize) });
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = add_product(sums[row][vector], value, weights[vector]);
+                    }
                 }
             }
         }

@@ -80,6 +80,22 @@ impl<'a> Matrix<'a> {
         Self(self.0.part(rows, columns), PhantomData)
     }
 
+    /// The same cells as one row, if nothing lies between them.
+    #[cfg(feature = "train")]
+    #[inline(always)]
+    pub fn as_one_row(self) -> Option<Self> {
+        let cells = self.0.rows * self.0.columns;
+        (self.0.pitch == self.0.columns)
+            .then_some(Self(Cells { rows: 1, columns: cells, pitch: cells, ..self.0 }, self.1))
+    }
+
+    /// Starts fetching a cell, which may lie past the last row.
+    #[cfg(feature = "train")]
+    #[inline(always)]
+    pub fn prefetch(self, row: usize, column: usize) {
+        super::prefetch_at(self.0.start.wrapping_add(row * self.0.pitch + column));
+    }
+
     #[inline(always)]
     pub fn with_rows(self, rows: Range<usize>) -> Self {
         self.part(rows, 0..self.columns())

@@ -10,15 +10,21 @@ pub use gather::{Bf16, Block, Offsets};
 pub use matrix::{Matrix, MatrixMut, Tile};
 pub use team::Team;
 
-/// Starts fetching the cache line at `index`, which may lie past `values`. Stable Rust has this hint only for x86.
+/// Starts fetching the cache line at `index`, which may lie past `values`.
+#[inline(always)]
+pub fn prefetch(values: &[f32], index: usize) {
+    prefetch_at(values.as_ptr().wrapping_add(index));
+}
+
+/// Stable Rust has this hint only for x86.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-pub fn prefetch(values: &[f32], index: usize) {
+fn prefetch_at(address: *const f32) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has the instruction, and at any address it changes nothing that a program can see.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(values.as_ptr().wrapping_add(index).cast());
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
     }
 }
 

@@ -12,11 +12,23 @@ use crate::graph::BATCH_NORM_EPSILON;
 /// Floats of a map that are taken a vector of channels at a time. Short sums also round less.
 const STRIP_FLOATS: usize = 2048;
 
+fn strip_pixels(map: Matrix) -> usize {
+    (STRIP_FLOATS / map.columns()).max(16)
+}
+
+/// Taking a vector of channels at a time hides the order of the pixels from the processor's own prefetching.
+#[inline(always)]
+fn fetch_next_strip<const MAPS: usize>(strips: [Matrix; MAPS], pixel: usize) {
+    for strip in strips {
+        strip.prefetch(pixel + strip.rows(), 0);
+    }
+}
+
 /// Evaluates `$work` for each vector of channels of each strip of pixels.
 macro_rules! for_each_strip {
     ($isa:expr, $map:expr, |$simd:ident, $pixels:ident, $channel:ident| $work:expr) => {{
         let (rows, columns) = ($map.rows(), $map.columns());
-        vectorised!($isa.dividing(columns), $simd => for pixels in spans(rows, (STRIP_FLOATS / columns).max(16)) {
+        vectorised!($isa.dividing(columns), $simd => for pixels in spans(rows, strip_pixels($map)) {
             for $channel in (0..columns).step_by(lanes_of($simd)) {
                 let $pixels = pixels.clone();
                 $work
@@ -153,6 +165,7 @@ impl Op for Normalising {
             let finish = crate::cpu::gemm::Finish { silu, residual }.part(pixels.clone(), channels.clone());
             let (input, mut output) = (input.part(pixels.clone(), channels.clone()), output.part(pixels, channels));
             for pixel in 0..input.rows() {
+                fetch_next_strip([input, output.reborrow().freeze()], pixel);
                 let normed = (load(simd, input.row(pixel), 0) - mean).mul_add(scale, bias);
                 store(finish.apply(simd, normed, pixel, 0), output.row(pixel), 0);
             }
@@ -216,6 +229,7 @@ impl Op for Summing {
             let (strip, flowing) = (input.part(pixels.clone(), channels.clone()), flowing.part(pixels, channels));
             let (mut sum, mut products) = (splat(simd, 0.0), splat(simd, 0.0));
             for pixel in 0..strip.rows() {
+                fetch_next_strip([strip, flowing], pixel);
                 let [centred, own] = before_silu(simd, self.step.silu, affine, [strip.row(pixel), flowing.row(pixel)]);
                 (sum, products) = (sum + own, own.mul_add(centred, products));
             }
@@ -263,6 +277,7 @@ impl Op for Spreading {
             let [strip, flowing] = [input, flowing].map(|map| map.part(pixels.clone(), channels.clone()));
             let mut output = output.part(pixels, channels);
             for pixel in 0..strip.rows() {
+                fetch_next_strip([strip, flowing, output.reborrow().freeze()], pixel);
                 let [centred, own] = before_silu(simd, self.step.silu, affine, [strip.row(pixel), flowing.row(pixel)]);
                 put(simd, own.mul_add(affine[1], centred.mul_add(factor, constant)), output.row(pixel), 0, target.add);
             }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::product::{Arithmetic, Left};
+use super::product::{Arithmetic, Left, one_row};
 use super::{BAND_FLOATS, Plane};
 use crate::cpu::gemm::{Start, even_step, spans};
 use crate::cpu::raw::{Matrix, MatrixMut, Offsets};
@@ -12,8 +12,9 @@ use crate::cpu::train::op::{Image, Op, Setup, Whole, add_notes, hand_over_notes}
 use crate::gradient::step::ConvFilterGradient;
 use crate::graph::Shape;
 
-/// Rows of the gradient in one task of a postponed product. Every block height divides it.
-const TASK_ROWS: usize = 90;
+/// Rows of the gradient in one task of a postponed product, and the pixels that it takes at a time.
+const TASK_ROWS: usize = 96;
+const TASK_DEPTH: usize = 128;
 
 pub struct FilterGradient {
     step: ConvFilterGradient,
@@ -35,7 +36,11 @@ pub struct FilterGradient {
 impl FilterGradient {
     pub fn new(setup: &mut Setup, step: ConvFilterGradient) -> Self {
         let (map, output) = (setup.program.shape(step.input), setup.program.shape(step.output_gradient));
-        let arithmetic = Arithmetic::new(setup, output.channels, map.channels.is_multiple_of(8));
+        let arithmetic = Arithmetic::new(
+            setup,
+            output.channels,
+            (map.width * map.channels).is_multiple_of(crate::plan::CHANNEL_ALIGNMENT),
+        );
         let (size, height) = (step.filter.size, output.height.div_ceil(arithmetic.halves()));
         let plane = Plane { map, border: size / 2, cells: map.channels, step: step.filter.stride };
         let rows: Vec<_> = plane.cells_of((0..size * size).map(|tap| [tap / size, tap % size])).collect();
@@ -72,12 +77,20 @@ impl FilterGradient {
         }
     }
 
-    /// Adds one band's share to some rows of the gradient, in one panel.
-    fn multiply(&self, operands: &[f32], pixels: usize, at: [Range<usize>; 2], sums: MatrixMut, start: Start) {
-        let ((values, right), [rows, panel]) = (operands.split_at(self.plane.floats(self.band)), at);
+    /// Adds the share of each row's band to some rows of the gradient, in one panel.
+    fn multiply(
+        &self,
+        operands: Matrix,
+        pixels: usize,
+        [rows, panel]: [Range<usize>; 2],
+        sums: MatrixMut,
+        start: Start,
+    ) {
+        let plane = self.plane.floats(self.band);
+        let right = operands.with_columns(plane + panel.start * self.corners.count()..operands.columns());
         let (targets, depth) = (&self.targets[..rows.len()], (&self.corners, 0..pixels));
-        let left = Left { values, rows: &self.rows[rows], targets, depth };
-        self.arithmetic.multiply(left, &right[panel.start * self.corners.count()..], sums, start);
+        let left = Left { values: operands.with_columns(0..plane), rows: &self.rows[rows], targets, depth };
+        self.arithmetic.multiply(left, right, sums, start);
     }
 }
 
@@ -97,7 +110,7 @@ impl Op for FilterGradient {
             let start = if band.start == 0 { Start::Zero } else { Start::Output };
             for panel in self.arithmetic.panels() {
                 let sums = sums.part(rows.clone(), panel.clone());
-                self.multiply(scratch, band.len() * self.output.width, [rows.clone(), panel], sums, start);
+                self.multiply(one_row(scratch), band.len() * self.output.width, [rows.clone(), panel], sums, start);
             }
         }
     }
@@ -113,9 +126,15 @@ impl Op for FilterGradient {
         let sums = MatrixMut::new(arrays.split(gradient).0, self.rows.len(), self.output.channels);
         team.for_each(sums.bands(even_step(self.rows.len(), TASK_ROWS, 6)), |mut task, _| {
             for panel in self.arithmetic.panels() {
-                for image in 0..notes.rows() {
+                for images in spans(notes.rows(), (TASK_DEPTH / self.corners.count()).max(1)) {
                     let (sums, at) = (task.values.part(0..task.rows.len(), panel.clone()), [&task.rows, &panel]);
-                    self.multiply(notes.row(image), self.corners.count(), at.map(Range::clone), sums, Start::Output);
+                    self.multiply(
+                        notes.with_rows(images),
+                        self.corners.count(),
+                        at.map(Range::clone),
+                        sums,
+                        Start::Output,
+                    );
                 }
             }
         });

@@ -11,7 +11,7 @@ pub use packing::Packing;
 pub use sweep::Sweep;
 
 use self::product::Arithmetic;
-use crate::cpu::raw::{Matrix, MatrixMut};
+use crate::cpu::raw::Matrix;
 use crate::graph::Shape;
 
 /// Floats of a band's operands, so that they stay in the second-level cache.
@@ -63,7 +63,7 @@ impl Plane {
             let (before, rest) = line.split_at_mut(margin);
             let (inside, after) = rest.split_at_mut(width * self.cells);
             [before, after].into_iter().for_each(|margin| margin.fill(0.0));
-            arithmetic.stage(sources, MatrixMut::new(inside, width, self.cells));
+            arithmetic.stage(sources, inside);
         }
     }
 }

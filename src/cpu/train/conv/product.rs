@@ -6,10 +6,13 @@ use crate::cpu::gemm::{Start, even_step, spans, widest_block};
 use crate::cpu::raw::{Bf16, Block, Matrix, MatrixMut, Offsets};
 use crate::cpu::simd::*;
 use crate::cpu::storage::LINE;
-use crate::cpu::train::op::{Setup, clear};
+use crate::cpu::train::op::Setup;
+use crate::plan::CHANNEL_ALIGNMENT;
 
 /// Depth taken at a time, so that a panel stays in the second-level cache.
 const DEPTH_STEP: usize = 768;
+/// How many floats ahead of a copy its source is fetched.
+const AHEAD: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub struct Arithmetic {
@@ -22,7 +25,7 @@ pub struct Arithmetic {
 /// The left operand, and the output row that each of its rows makes.
 #[derive(Clone)]
 pub struct Left<'a> {
-    pub values: &'a [f32],
+    pub values: Matrix<'a>,
     pub rows: &'a [u32],
     pub targets: &'a [u32],
     pub depth: (&'a Offsets, Range<usize>),
@@ -57,47 +60,44 @@ impl Arithmetic {
     /// Fills rows from `first` on of a right operand of `depth` rows.
     pub fn stage_right(self, halves: [Option<Matrix>; 2], rows: Range<usize>, depth: usize, right: &mut [f32]) {
         for panel in self.panels() {
-            let to = &mut right[panel.start * depth + rows.start * panel.len()..];
+            let to = &mut right[panel.start * depth + rows.start * panel.len()..][..rows.len() * panel.len()];
             let halves = halves.map(|half| half.map(|half| half.with_columns(panel.clone())));
-            self.stage(halves, MatrixMut::new(to, rows.len(), panel.len()));
+            self.stage(halves, to);
         }
     }
 
-    /// Fills cells from two matrices of their shape, or in FP32 from the first alone. A missing one is zeros.
-    pub fn stage(self, halves: [Option<Matrix>; 2], mut to: MatrixMut) {
-        let (isa, rows, columns) = (self.isa.dividing(to.columns()), to.rows(), to.columns());
-        match (halves, self.pairs) {
-            ([Some(from), _], None) if columns == crate::plan::IMAGE_CHANNELS => {
-                (0..rows).for_each(|row| to.row(row)[..4].copy_from_slice(&from.row(row)[..4]));
-            }
-            ([Some(from), _], None) => vectorised!(isa, simd => for row in 0..rows {
-                let (from, to) = (from.row(row).chunks_exact(lanes_of(simd)), to.row(row));
-                for (to, from) in to.chunks_exact_mut(lanes_of(simd)).zip(from) {
-                    store(load(simd, from, 0), to, 0);
-                }
-            }),
-            ([low, high], Some(_)) if low.or(high).is_some() => {
-                let masks = [low, high].map(|half| if half.is_some() { 0xffff_0000 } else { 0 });
-                let [low, high] = [low.or(high), high.or(low)].map(|half| half.expect("one of them is there"));
-                vectorised!(isa, simd => for row in 0..rows {
-                    let [low, high] = [low, high].map(|half| half.row(row).chunks_exact(lanes_of(simd)));
-                    for (to, (low, high)) in to.row(row).chunks_exact_mut(lanes_of(simd)).zip(low.zip(high)) {
-                        store(pair(simd, [low, high], masks), to, 0);
-                    }
-                });
-            }
-            _ => clear(&mut to),
+    /// Fills cells from two matrices of as many, or in FP32 from the first alone. A missing one is
+    /// zeros.
+    pub fn stage(self, [low, high]: [Option<Matrix>; 2], to: &mut [f32]) {
+        let high = high.filter(|_| self.pairs.is_some());
+        let masks = [low, high].map(|half| if half.is_some() { 0xffff_0000 } else { 0 });
+        let (Some(low), Some(high)) = (low.or(high), high.or(low)) else { return to.fill(0.0) };
+        let [low, high] = low.as_one_row().zip(high.as_one_row()).map_or([low, high], Into::into);
+        let (columns, ahead) = (low.columns(), AHEAD.div_ceil(low.columns()));
+        if !columns.is_multiple_of(CHANNEL_ALIGNMENT) {
+            // An image of odd width, which is never paired.
+            return to.copy_from_slice(low.row(0));
         }
+        let ahead = if low.rows() == 1 { [0, AHEAD] } else { [ahead, 0] };
+        vectorised!(self.isa.dividing(columns), simd => for (row, to) in to.chunks_exact_mut(columns).enumerate() {
+            let [lows, highs] = [low.row(row), high.row(row)];
+            let vectors = lows.chunks_exact(lanes_of(simd)).zip(highs.chunks_exact(lanes_of(simd)));
+            for (index, (to, (lows, highs))) in to.chunks_exact_mut(lanes_of(simd)).zip(vectors).enumerate() {
+                low.prefetch(row + ahead[0], index * lanes_of(simd) + ahead[1]);
+                high.prefetch(row + ahead[0], index * lanes_of(simd) + ahead[1]);
+                store(if self.pairs.is_some() { pair(simd, [lows, highs], masks) } else { load(simd, lows, 0) }, to, 0);
+            }
+        });
     }
 
     /// `output = start + left * right` for one panel, whose rows `right` has from the depth's first on.
-    pub fn multiply(self, left: Left, right: &[f32], mut output: MatrixMut, start: Start) {
+    pub fn multiply(self, left: Left, right: Matrix, mut output: MatrixMut, start: Start) {
         let (span, width) = (left.depth.1.clone(), output.columns());
         for part in spans(span.len(), even_step(span.len(), DEPTH_STEP, 1)) {
             let depth = (left.depth.0, span.start + part.start..span.start + part.end);
             let start = if part.start == 0 { start } else { Start::Output };
             let Left { values, rows, targets, .. } = left;
-            let right = &right[part.start * width..];
+            let right = right.with_columns(part.start * width..right.columns());
             let block = Block { left: values, rows, depth, right, output: output.reborrow(), targets, start };
             vectorised!(self.isa, simd => self.choose_blocks(simd, block));
         }
@@ -123,6 +123,10 @@ impl Arithmetic {
             block.run::<S, ROWS, VECTORS>(simd, self.pairs);
         }
     }
+}
+
+pub fn one_row(values: &[f32]) -> Matrix<'_> {
+    Matrix::new(values, 1, values.len())
 }
 
 /// Rounds two vectors to BF16, and joins those that their masks keep.

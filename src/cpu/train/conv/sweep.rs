@@ -1,7 +1,7 @@
 //! A convolution, or its input's gradient, which is a convolution of the output's.
 
 use super::packing::{Layout, Packing};
-use super::product::{Arithmetic, Left};
+use super::product::{Arithmetic, Left, one_row};
 use super::{BAND_FLOATS, Plane};
 use crate::cpu::gemm::{Start, even_step, spans};
 use crate::cpu::raw::Offsets;
@@ -115,10 +115,10 @@ impl Op for Sweep {
                 });
                 let count = (band.end.min(size[0]) - band.start) * size[1];
                 let (rows, targets) = (&corners[..count], &targets[..count]);
-                let left = Left { values: plane, rows, targets, depth: (depth, 0..depth.count()) };
+                let left = Left { values: one_row(plane), rows, targets, depth: (depth, 0..depth.count()) };
                 for panel in self.arithmetic.panels() {
                     let output = output.part(band.start * self.row_pixels..output.rows(), panel.clone());
-                    let right = &packed[panel.start * depth.count()..];
+                    let right = one_row(&packed[panel.start * depth.count()..]);
                     self.arithmetic.multiply(left.clone(), right, output, start.part(panel));
                 }
             }
