@@ -30,6 +30,8 @@ mod launch;
 mod model;
 pub mod models;
 #[cfg(feature = "photos")]
+pub mod overlap;
+#[cfg(feature = "photos")]
 mod photo;
 mod plan;
 mod runner;
@@ -49,5 +51,5 @@ pub use launch::{FrameTimes, GpuLaunch, LaunchInfo};
 pub use model::Model;
 pub use models::Architecture;
 #[cfg(feature = "photos")]
-pub use photo::{Found, Photo};
+pub use photo::{Detectors, Found, Photo};
 pub use runner::{FeatureMap, Runner, RunnerOptions};

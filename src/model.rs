@@ -104,7 +104,7 @@ impl Model {
     }
 }
 
-fn check_classes(classes: usize) -> Result<()> {
+pub(crate) fn check_classes(classes: usize) -> Result<()> {
     require!(
         (1..=Model::MAX_CLASSES).contains(&classes),
         "a model has 1 to {} classes, not {classes}",

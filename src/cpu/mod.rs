@@ -24,7 +24,7 @@ mod packed;
 #[allow(unsafe_code)]
 mod raw;
 mod scsa;
-mod simd;
+pub(crate) mod simd;
 mod storage;
 #[cfg(test)]
 mod tests;

@@ -34,9 +34,14 @@ impl Isa {
     }
 
     pub fn choose() -> Result<Self> {
+        Ok(Self::chosen()?.1)
+    }
+
+    /// With its name.
+    pub fn chosen() -> Result<(&'static str, Self)> {
         let available = Self::available();
-        let Some(wanted) = std::env::var_os(SETTING).filter(|name| !name.is_empty()) else { return Ok(available[0].1) };
-        available.iter().find(|(name, _)| wanted == *name).map(|&(_, isa)| isa).ok_or_else(|| {
+        let Some(wanted) = std::env::var_os(SETTING).filter(|name| !name.is_empty()) else { return Ok(available[0]) };
+        available.iter().find(|(name, _)| wanted == *name).copied().ok_or_else(|| {
             let names: Vec<_> = available.iter().map(|&(name, _)| name).collect();
             Error::Invalid(format!("{SETTING} is {wanted:?}, but this processor has {}", names.join(", ")))
         })

@@ -32,6 +32,8 @@ use std::path::{Path, PathBuf};
 pub use duplicates::{Fingerprint, duplicate_groups};
 pub use fault::{Fault, Severity};
 pub use layout::SPLITS;
+#[cfg(feature = "train")]
+pub(crate) use names::match_classes;
 pub use paired::is_label_folder_of;
 pub use sample::{Label, Loaded, Sample};
 pub use stratify::stratify;

@@ -56,7 +56,8 @@ pub struct Example {
 }
 
 /// The measure of how far a box is from its truth.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum BoxLoss {
     Piou2,
     Piou,

@@ -1,6 +1,7 @@
 //! Photo files: reading them as a viewer shows them, and drawing boxes on them.
 
-mod draw;
+mod detectors;
+pub(crate) mod draw;
 mod labels;
 mod pages;
 mod read;
@@ -14,6 +15,7 @@ use image::RgbImage;
 use image::metadata::Orientation;
 use libjpeg_turbo_rs as turbo;
 
+pub use detectors::Detectors;
 pub use search::Found;
 
 use crate::{Detection, Error, Frame, ImageSize, PixelFormat, Result};
@@ -66,6 +68,12 @@ impl Photo {
     /// profiles are ignored. A photo that is cut off is an error.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         read::decode(bytes, None)
+    }
+
+    #[cfg(feature = "train")]
+    pub(crate) fn of_pixels(pixels: RgbImage) -> Self {
+        let full_size = [pixels.width(), pixels.height()].map(|side| side as usize);
+        Self { pixels, full_size, orientation: Orientation::NoTransforms }
     }
 
     /// The files with a photo's extension in a folder and its subfolders, by name. Follows links and skips what is

@@ -13,6 +13,7 @@
 //! ```
 
 mod confusion;
+mod finding;
 mod matching;
 mod ranking;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use serde::Serialize;
 use crate::data::Label;
 use crate::error::require;
 use crate::{Detection, Result};
+pub use finding::{CONFIDENCE, default_options, find_all};
 use matching::{IOU_STEPS, Judged};
 use ranking::{Counts, Ranking};
 

@@ -91,7 +91,7 @@ pub(super) fn is_ignored(name: &str) -> bool {
     IGNORED_SUFFIXES.iter().any(|end| name.ends_with(end))
 }
 
-pub(super) fn widen(name: &str, dtype: Dtype, data: &[u8]) -> Result<Vec<f32>> {
+pub(crate) fn widen(name: &str, dtype: Dtype, data: &[u8]) -> Result<Vec<f32>> {
     match dtype {
         Dtype::F32 => Ok(bytemuck::pod_collect_to_vec(data)),
         Dtype::F16 => Ok(bytemuck::pod_collect_to_vec::<_, f16>(data).to_f32_vec()),
@@ -111,7 +111,7 @@ fn narrow(values: &[f32]) -> (Dtype, Vec<u8>) {
     }
 }
 
-fn check_finite(name: &str, tensor: &Tensor) -> Result<()> {
+pub(crate) fn check_finite(name: &str, tensor: &Tensor) -> Result<()> {
     let finite = tensor.values.iter().fold(true, |finite, value| finite & value.is_finite());
     finite.then_some(()).ok_or_else(|| Error::Weights(format!("tensor {name:?} holds a value that is not finite")))
 }

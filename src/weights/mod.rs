@@ -8,6 +8,8 @@ pub(crate) mod seeded;
 use std::collections::{BTreeMap, HashSet};
 
 pub(crate) use file::{Metadata, write_safetensors};
+#[cfg(feature = "train")]
+pub(crate) use file::{check_finite, widen};
 pub use seeded::noise;
 
 use crate::error::require;

@@ -3,18 +3,17 @@
 mod bench;
 mod convert;
 mod data;
-mod detectors;
 mod doctor;
 mod files;
 mod info;
 mod machine;
 mod options;
-mod overlap;
 mod plot;
 mod predict;
 mod profile;
 mod signature;
 mod terminal;
+mod train;
 mod tune;
 mod val;
 mod verify;
@@ -42,6 +41,7 @@ struct Arguments {
 enum Command {
     Predict(predict::Predict),
     Val(val::Val),
+    Train(Box<train::Train>),
     #[command(subcommand)]
     Data(data::Data),
     Convert(convert::Convert),
@@ -57,6 +57,7 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Predict(command) => command.run(),
         Command::Val(command) => command.run(),
+        Command::Train(command) => command.run(),
         Command::Data(command) => command.run(),
         Command::Convert(command) => command.run(),
         Command::Info(command) => command.run(),

@@ -31,7 +31,7 @@ impl Data {
     }
 }
 
-fn ensure_outside(set: &DataSet, path: &Path) -> Result<()> {
+pub fn ensure_outside(set: &DataSet, path: &Path) -> Result<()> {
     let refusal = || format!("{} is inside the data set, which is read-only: choose another --out", path.display());
     ensure!(!set.holds(path), WrongUsage(refusal()));
     Ok(())

@@ -5,8 +5,8 @@ use gdfc::data::{DataSet, Fault, Fingerprint, Label, Loaded, Sample, duplicate_g
 use serde::Serialize;
 
 use super::faults::Faults;
-use crate::overlap::{in_batches, overlap, workers};
 use crate::terminal;
+use gdfc::overlap::{in_batches, overlap, workers};
 
 /// Handing a small photo to a thread can take longer than decoding it.
 const MOST_PER_TASK: usize = 64;

@@ -1,9 +1,10 @@
 //! Pictures of numbers, as SVG: any browser shows it, in the reader's own fonts, so names in any script are legible.
 //!
-//! [`lines`] draws curves, [`grids`] shaded cells and [`scatter`] dots. For anything else, [`picture`] gives a titled
-//! canvas to plotters.
+//! [`lines`] and [`panels`] draw curves, [`grids`] shaded cells and [`scatter`] dots. For anything else, [`picture`]
+//! gives a titled canvas to plotters.
 
 pub mod grids;
+pub mod panels;
 pub mod scatter;
 
 use std::ops::Range;

@@ -12,12 +12,11 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use gdfc::{Architecture, Detections, DetectorOptions, ImageSize, Photo, Runner};
+use gdfc::{Architecture, Detections, DetectorOptions, Detectors, ImageSize, Photo, Runner};
 
-use crate::detectors::Detectors;
 use crate::options::{DeviceOptions, ThresholdOptions, count_up_to, trained_model};
-use crate::overlap::{in_batches, overlap, workers};
 use crate::terminal::{self, ClosedPipe, printable};
+use gdfc::overlap::{in_batches, overlap, workers};
 use listing::{Format, Listing};
 use outputs::{OutputOptions, Saved};
 use sources::Input;

@@ -4,21 +4,21 @@ mod coco;
 mod pictures;
 mod report;
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use gdfc::data::{DataSet, Fault, Loaded, Sample};
-use gdfc::score::{Outcome, Scores};
-use gdfc::{Architecture, DetectorOptions, Device, ImageSize, Runner, Thresholds};
+use gdfc::overlap::{overlap, workers};
+use gdfc::score::{Outcome, Scores, default_options, find_all};
+use gdfc::{Architecture, DetectorOptions, Detectors, ImageSize, Runner, Thresholds};
 
 use crate::data::faults::Faults;
 use crate::data::prepare_report;
-use crate::detectors::Detectors;
 use crate::files::ReportOptions;
 use crate::options::{DeviceOptions, ThresholdOptions, WrongUsage, count_up_to, trained_model};
-use crate::overlap::{in_batches, overlap, workers};
 use crate::terminal;
 use report::Report;
 
@@ -32,13 +32,11 @@ const FILES: [&str; 8] = [
     "predictions.json",
     "labels.json",
 ];
-/// The CPU path runs one photo at a time, so there a batch would only hold memory.
-const GPU_BATCH: usize = 16;
 
 /// Score a model on a labelled set, by the COCO protocol
 #[derive(Args)]
 #[command(
-    mut_arg("conf", |conf| conf.default_value("0.001")),
+    mut_arg("conf", |conf| conf.default_value(gdfc::score::CONFIDENCE.to_string())),
     after_help = "Examples:\n  gdfc val --data field/data.yaml\n  \
                   gdfc val --data field/ --weights best.safetensors --split test --out scores/"
 )]
@@ -109,7 +107,7 @@ impl Val {
         prepare_report(&self.report, &set, &FILES)?;
 
         let (split, device, threads) = (&set.splits[0], self.device.resolve()?, self.device.threads);
-        let batch = self.batch.unwrap_or(if device == Device::Cpu { 1 } else { GPU_BATCH });
+        let batch = self.batch.unwrap_or(default_options(device).batch);
         let options = DetectorOptions { device, image_size: self.imgsz, batch, threads, thresholds };
         let detectors = Detectors::new(&model, options, split.samples.len())?;
 
@@ -152,23 +150,17 @@ impl<'a> Run<'a> {
     ) -> Result<Self> {
         let (mut run, mut unreadable) = (Self::default(), Vec::new());
         let load = |sample: &'a Sample| sample.load_shrunk(detectors.image_size).map(|loaded| (sample, loaded));
-        let detect = |batch: Vec<(&'a Sample, Loaded)>| {
-            let found = detectors.detect(&Vec::from_iter(batch.iter().map(|(_, loaded)| &loaded.photo)));
-            found.map(|found| found.into_iter().zip(batch))
-        };
         std::thread::scope(|scope| -> Result<()> {
             let loading = overlap(scope, workers(threads, samples.len()), samples.iter(), &load);
             let loading = terminal::progress(samples.len()).wrap_iter(loading);
             let loaded = loading.flat_map(|loaded| loaded.map_err(|fault| unreadable.push(fault)));
-            for batch in overlap(scope, detectors.lanes, in_batches(loaded, detectors.batch), &detect) {
-                for (found, (sample, loaded)) in batch? {
-                    run.truncated += usize::from(found.truncated);
-                    run.photos.push((sample, loaded.photo.full_size()));
-                    run.outcomes.push(Outcome { labels: loaded.labels, detections: found.boxes });
-                    faults.extend(loaded.faults);
-                }
-            }
-            Ok(())
+            Ok(find_all(detectors, loaded, |sample, loaded: Loaded, found| {
+                run.truncated += usize::from(found.truncated);
+                run.photos.push((sample, loaded.photo.full_size()));
+                run.outcomes.push(Outcome { labels: loaded.labels, detections: found.boxes });
+                faults.extend(loaded.faults);
+                ControlFlow::Continue(())
+            })?)
         })?;
         faults.extend(unreadable);
         Ok(run)

@@ -1,10 +1,9 @@
-//! The detecting stage of `predict` and `val`.
+//! The detecting stage of a run over many photos.
 
 use std::sync::Mutex;
 
-use gdfc::{Detections, Detector, DetectorOptions, Device, ImageSize, Model, Photo, Result};
-
 use crate::overlap::cores;
+use crate::{Detections, Detector, DetectorOptions, Device, ImageSize, Model, Photo, Result};
 
 /// A small network's layers are too brief to share out well, so on the CPU several photos run side by side, each on a
 /// detector with its share of the threads. Each detector has weights and maps of its own, and together they have no
@@ -14,6 +13,7 @@ const MOST_PIXELS: usize = 8 * 640 * 640;
 /// Fewer batches do not repay setting a detector up.
 const BATCHES_A_DETECTOR: usize = 8;
 
+/// Detectors of one model, for several threads to share.
 pub struct Detectors {
     model: Model,
     options: DetectorOptions,

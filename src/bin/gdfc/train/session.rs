@@ -1,0 +1,93 @@
+//! Drives a [`Trainer`] to its end or to a stop, saving as it goes.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use anyhow::Result;
+use gdfc::graph::block_of;
+use gdfc::train::{Carried, Checkpoint, Trainer};
+
+use super::folder::Folder;
+use super::monitor::Monitor;
+use crate::terminal;
+
+/// Returns the checkpoint that is in the folder.
+pub fn run(trainer: &mut Trainer, folder: &Folder, monitor: &mut Monitor) -> Result<Checkpoint> {
+    let mut saved = trainer.checkpoint()?;
+    folder.save(&saved)?;
+    while trainer.ending().is_none() {
+        monitor.begin_epoch(trainer.history().len() + 1, trainer.settings().epochs, trainer.settings().batch);
+        let mut is_stopping = false;
+        if !saved.has_begun() {
+            trainer.run_epoch(&mut |progress| {
+                is_stopping = monitor.watch(progress).is_break();
+                ControlFlow::Break(())
+            })?;
+            folder.save_batch(&trainer.picture()?)?;
+        }
+        let epoch = if is_stopping { Ok(None) } else { trainer.run_epoch(&mut |progress| monitor.watch(progress)) };
+        monitor.clear();
+        let epoch = epoch?;
+        if trainer.is_sound() || trainer.ending().is_some() || !saved.has_begun() {
+            saved = trainer.checkpoint()?;
+            folder.save(&saved)?;
+        }
+        if let Some(epoch) = epoch {
+            monitor.end_epoch(&epoch, saved.best_epoch() == Some(&epoch));
+        }
+        if monitor.stop().is_some() {
+            break;
+        }
+    }
+    Ok(saved)
+}
+
+pub fn introduce(trainer: &Trainer) {
+    let (loader, budget, settings) = (trainer.loader(), trainer.budget(), trainer.settings());
+    let gigabytes = |bytes: u64| format!("{:.2} GB", bytes as f64 / 1e9);
+    let streamed = match loader.photos() - loader.cached_photos() {
+        0 => String::new(),
+        count => format!("; {count} training photos stream from disk"),
+    };
+    terminal::note(format_args!(
+        "photos: {} to train on, {} to validate on, {} cached{streamed}\n\
+         memory: a batch of {} needs {}{}\n\
+         optimizer: {:?} at {}; box loss: {:?}; arithmetic: {}",
+        loader.photos(),
+        trainer.validation_photos(),
+        gigabytes(trainer.cached_bytes()),
+        settings.batch,
+        gigabytes(budget.need),
+        budget.available.map_or(String::new(), |free| format!(" of {} free", gigabytes(free))),
+        settings.optimizer,
+        settings.lr0.unwrap_or_default() as f32,
+        settings.loss().boxes,
+        trainer.arithmetic(),
+    ));
+}
+
+/// By layer, in their order.
+pub fn list(carried: &Carried, classes: usize) {
+    let mut layers = BTreeMap::<_, [usize; 2]>::new();
+    for (side, names) in [&carried.kept, &carried.fresh].into_iter().enumerate() {
+        for layer in names.iter().map(|name| block_of(name).trim_start_matches("model.")) {
+            layers.entry((layer.len(), layer)).or_default()[side] += 1;
+        }
+    }
+    let mut lists: [Vec<String>; 3] = Default::default();
+    for ((_, layer), [kept, fresh]) in layers {
+        match (kept, fresh) {
+            (_, 0) => lists[0].push(layer.into()),
+            (0, _) => lists[2].push(layer.into()),
+            _ => lists[1].push(format!("{layer} ({kept} of {})", kept + fresh)),
+        }
+    }
+    let (kept, all) = (carried.kept.len(), carried.kept.len() + carried.fresh.len());
+    terminal::note(format_args!("carried over: {kept} of {all} tensors"));
+    let class_rows = format!("{} of {classes} classes", carried.classes.len());
+    let names = ["whole layers", "layers in part", "fresh layers", &class_rows];
+    for (name, list) in names.into_iter().zip(lists.iter().chain([&carried.classes])) {
+        let items = if list.is_empty() { "none".into() } else { terminal::printable(&list.join(", ")) };
+        terminal::note(format_args!("  {name}: {items}"));
+    }
+}
