@@ -115,7 +115,20 @@ fn compile_all(nvcc: &Path, archs: &[&str], out: &Path) -> Result<((u32, u32), V
     let header = header!("src/cuda/params.rs");
     fs::write(out.join("params.cuh"), &header)?;
     [TRAINING_FOLDER, "params"].iter().try_for_each(|folder| fs::create_dir_all(out.join(folder)))?;
-    for (name, header) in training_headers!("collage", "common", "score") {
+    for (name, header) in training_headers!(
+        "arrays",
+        "attention",
+        "collage",
+        "common",
+        "conv",
+        "depthwise",
+        "elementwise",
+        "max_pool",
+        "norm",
+        "sample",
+        "score",
+        "update"
+    ) {
         fs::write(out.join(format!("params/{name}.cuh")), format!("#pragma once\n{header}"))?;
     }
     let mut flags: Vec<_> = ["-fatbin", "-std=c++17", "-O3", "-lineinfo", "-Ikernels"].map(String::from).into();

@@ -10,12 +10,15 @@ mod labels;
 mod layouts;
 mod outputs;
 mod photos;
+mod pipe;
 mod predict;
 mod profile;
 mod saving;
 #[cfg(target_os = "linux")]
 mod scripts;
 mod support;
+mod tile;
+mod train;
 mod tune;
 mod val;
 mod verify;

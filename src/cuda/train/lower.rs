@@ -2,11 +2,11 @@
 
 use super::launch::Builder;
 use super::schedule::{Phases, Schedule};
-use super::{collage, score};
+use super::{arrays, attention, collage, conv, depthwise, elementwise, max_pool, norm, sample, score, update};
+use crate::Result;
 use crate::cuda::Card;
 use crate::gradient::program::Program;
 use crate::gradient::step::{Step, Work};
-use crate::{Error, Result};
 
 pub fn lower(program: &Program, card: &Card) -> Result<Schedule> {
     let (mut builder, (forward, backward)) = (Builder::new(program, card), program.steps.split_at(program.backward));
@@ -18,6 +18,7 @@ pub fn lower(program: &Program, card: &Card) -> Result<Schedule> {
     let forward = collage.end..builder.launches.len();
     lower_steps(&mut builder, backward)?;
     let backward = forward.end..builder.launches.len();
+    update::lower(&mut builder);
     let update = backward.end..builder.launches.len();
     Ok(Schedule::new(builder, Phases { collage, forward, backward, update }))
 }
@@ -27,7 +28,26 @@ fn lower_steps(builder: &mut Builder, steps: &[Step]) -> Result<()> {
         (builder.summary.layers, builder.summary.flops) = (vec![layer.clone()], *flops);
         match work {
             Work::Score(step) => score::lower(builder, step),
-            _ => return Err(Error::Unsupported { layer: layer.clone(), problem: "a GPU cannot train it yet".into() }),
+            Work::Conv(step) => conv::forward(builder, step)?,
+            Work::ConvInputGradient(step) => conv::input_gradient(builder, step)?,
+            Work::ConvFilterGradient(step) => conv::filter_gradient(builder, step)?,
+            Work::Depthwise(step) => depthwise::forward(builder, step)?,
+            Work::DepthwiseFilterGradient(step) => depthwise::filter_gradient(builder, step)?,
+            Work::Moments(step) => norm::moments(builder, step)?,
+            Work::Normalise(step) => norm::forward(builder, step)?,
+            Work::NormaliseGradient(step) => norm::gradient(builder, step)?,
+            Work::Attention(step) => attention::forward(builder, step)?,
+            Work::AttentionGradient(step) => attention::gradient(builder, step)?,
+            Work::Combine(step) => elementwise::combine(builder, step)?,
+            Work::Pool(step) => elementwise::pool(builder, step)?,
+            Work::Resize(step) => elementwise::resize(builder, step)?,
+            Work::MaxPool(step) => max_pool::forward(builder, step)?,
+            Work::MaxPoolGradient(step) => max_pool::gradient(builder, step)?,
+            Work::Sample(step) => sample::forward(builder, step)?,
+            Work::SampleGradient(step) => sample::gradient(builder, step)?,
+            Work::Contract(step) => arrays::contract(builder, step)?,
+            Work::Apply(step) => arrays::apply(builder, step)?,
+            Work::ApplyGradient(step) => arrays::apply_gradient(builder, step)?,
         }
     }
     Ok(())

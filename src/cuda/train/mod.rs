@@ -4,14 +4,23 @@
 //! and places their buffers, `storage` allocates them, and `engine` runs the graphs.
 #![allow(dead_code, unused_imports)]
 
+mod arrays;
+mod attention;
 mod collage;
+mod conv;
+mod depthwise;
+mod elementwise;
 mod engine;
 mod launch;
 mod lower;
+mod max_pool;
+mod norm;
 mod params;
+mod sample;
 mod schedule;
 mod score;
 mod storage;
+mod update;
 mod upload;
 
 use super::driver::Context;

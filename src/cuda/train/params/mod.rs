@@ -5,8 +5,17 @@ use bytemuck::Zeroable;
 
 use crate::cuda::abi::*;
 
+include!("arrays.rs");
+include!("attention.rs");
 include!("collage.rs");
 include!("common.rs");
+include!("conv.rs");
+include!("depthwise.rs");
+include!("elementwise.rs");
+include!("max_pool.rs");
+include!("norm.rs");
+include!("sample.rs");
 include!("score.rs");
+include!("update.rs");
 
 plain_data!(StepHeader: 24);

@@ -1,0 +1,1 @@
+// For `kernels/train/depthwise.cu`.

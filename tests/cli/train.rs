@@ -1,0 +1,1 @@
+//! `gdfc train`.
