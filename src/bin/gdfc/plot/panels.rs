@@ -27,7 +27,8 @@ pub fn panels(titles: [&str; 2], across: &str, lines: &[Line]) -> Result<String>
                 .build_cartesian_2d(1..last as u32, low - room..high + room)?;
             let mut mesh = chart.configure_mesh();
             mesh.x_desc(across).x_labels(6).y_labels(6).label_style(("sans-serif", TEXT_SIZE - 1));
-            mesh.max_light_lines(0).bold_line_style(FAINT).draw()?;
+            // Asked for no light lines on an axis of integers, plotters never returns.
+            mesh.max_light_lines(1).light_line_style(TRANSPARENT).bold_line_style(FAINT).draw()?;
             let line = LineSeries::new(points.iter().map(|&(x, y)| (x as u32, y)), COLOURS[1].filled().stroke_width(2));
             chart.draw_series(line.point_size(if points.len() > MOST_DOTS { 0 } else { 2 }))?;
         }
