@@ -1,10 +1,10 @@
 //! `gdfc train`: from a labelled set to a trained model.
 
-mod folder;
-mod monitor;
-mod recipe;
+pub mod folder;
+pub mod monitor;
+pub mod recipe;
 mod results;
-mod session;
+pub mod session;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -92,7 +92,7 @@ fn cache(text: &str) -> Result<Cache> {
     }))
 }
 
-fn hours(text: &str) -> Result<Duration> {
+pub fn hours(text: &str) -> Result<Duration> {
     let time = Duration::try_from_secs_f64(finite(text)? * 3600.0).ok().filter(|time| !time.is_zero());
     time.context("it is a number of hours over 0")
 }
