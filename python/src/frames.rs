@@ -1,0 +1,97 @@
+//! The frames of one call.
+
+use gdfc::{Frame, PixelFormat};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::array::Rows;
+use crate::exception;
+
+pub struct Frames {
+    format: PixelFormat,
+    /// Each frame's pixels, and NV12's second plane if it came apart.
+    arrays: Vec<(Rows, Option<Rows>)>,
+    /// The CUDA stream that the work must go on.
+    pub stream: Option<usize>,
+}
+
+impl Frames {
+    pub fn new<'py>(
+        frames: impl IntoIterator<Item = PyResult<Bound<'py, PyAny>>>,
+        format: &str,
+        stream: Option<usize>,
+    ) -> PyResult<Self> {
+        let format = match format {
+            "rgb" => PixelFormat::Rgb,
+            "bgr" => PixelFormat::Bgr,
+            "rgba" => PixelFormat::Rgba,
+            "bgra" => PixelFormat::Bgra,
+            "grey" => PixelFormat::Grey,
+            "nv12" => PixelFormat::Nv12,
+            _ => return invalid(format!("unknown format {format:?}: use rgb, bgr, rgba, bgra, grey or nv12")),
+        };
+        let planes = |frame: Bound<PyAny>| {
+            if format == PixelFormat::Nv12 && frame.is_instance_of::<PyTuple>() {
+                let (luma, chroma) = frame.extract()?;
+                return Ok((Rows::of(&luma)?, Some(Rows::of(&chroma)?)));
+            }
+            Ok((Rows::of(&frame)?, None))
+        };
+        let arrays: Vec<_> = frames.into_iter().map(|frame| planes(frame?)).collect::<PyResult<_>>()?;
+
+        let all = arrays.iter().flat_map(|(pixels, chroma)| std::iter::once(pixels).chain(chroma));
+        let mut named = all.filter_map(|rows| rows.stream);
+        let first = named.next();
+        if stream.is_none() && named.any(|other| Some(other) != first) {
+            return invalid("the arrays are on different CUDA streams: give a stream that waits for them all".into());
+        }
+        Ok(Self { format, stream: stream.or(first), arrays })
+    }
+
+    pub fn checked(&self) -> PyResult<Vec<Frame<'_>>> {
+        self.arrays.iter().map(|(pixels, chroma)| frame(pixels, chroma.as_ref(), self.format)).collect()
+    }
+
+    /// Frames in host memory are done with once they have been submitted.
+    pub fn keep_device_arrays(&mut self) {
+        self.arrays.retain(|(pixels, _)| pixels.on_device);
+    }
+}
+
+fn frame<'a>(pixels: &'a Rows, chroma: Option<&'a Rows>, format: PixelFormat) -> PyResult<Frame<'a>> {
+    let ([rows, width, channels], expected) = (pixels.shape, format.bytes_per_pixel());
+    if channels != expected {
+        return invalid(format!("the last axis of a {format:?} frame has {expected} channels, not {channels}"));
+    }
+    let is_stacked = format == PixelFormat::Nv12 && chroma.is_none();
+    if is_stacked && (rows % 3 != 0 || width % 2 != 0) {
+        return invalid(format!("an NV12 array is 3/2 of an even height by an even width, not {rows} x {width}"));
+    }
+    let height = if is_stacked { rows / 3 * 2 } else { rows };
+    if let Some(Rows { shape: [rows, columns, channels], on_device, .. }) = chroma {
+        let (expected_rows, pairs) = (height.div_ceil(2), width.div_ceil(2));
+        let fits =
+            *rows == expected_rows && [[pairs, 2], [pairs.saturating_mul(2), 1]].contains(&[*columns, *channels]);
+        if !fits || *on_device != pixels.on_device {
+            return invalid(format!("U and V must be {expected_rows} rows of {pairs} pairs, on the same device as Y"));
+        }
+    }
+    let range = |rows: &Rows| (rows.memory.clone(), rows.pitch);
+    // SAFETY: the arrays vouch for their memory, are held until the results are in, and name the stream that is used.
+    let frame = unsafe {
+        match (chroma, pixels.on_device) {
+            (None, false) => Frame::with_pitch(pixels.host_bytes(), width, height, pixels.pitch, format),
+            (None, true) => Frame::on_device(pixels.memory.clone(), width, height, pixels.pitch, format),
+            (Some(chroma), false) => {
+                Frame::nv12([pixels, chroma].map(|rows| (rows.host_bytes(), rows.pitch)), width, height)
+            }
+            (Some(chroma), true) => Frame::nv12_on_device([pixels, chroma].map(range), width, height),
+        }
+    };
+    frame.map_err(exception)
+}
+
+fn invalid<T>(message: String) -> PyResult<T> {
+    Err(PyValueError::new_err(message))
+}
