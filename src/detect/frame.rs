@@ -145,9 +145,10 @@ impl<'a> Frame<'a> {
     /// [`Frame::with_pitch`] for a range of CUDA device addresses. A detector on a GPU reads the pixels where they are.
     ///
     /// # Safety
-    /// The range must lie in one allocation that the primary context of the detector's card can read. It must stay
-    /// allocated and unchanged until the frame's detections have been returned, or the detector dropped. What writes it
-    /// must have finished, or be queued on the stream that the frame is submitted on.
+    /// The range must lie in one allocation that the primary context of the detector's card can read. Each time that
+    /// the frame or a copy of it is given to a detector, the range must be allocated, and stay so and unchanged until
+    /// those detections have been returned or the detector's runner dropped. What writes it must have finished, or be
+    /// queued on the stream that the frame is submitted on.
     pub unsafe fn on_device(
         memory: Range<u64>,
         width: usize,
