@@ -8,7 +8,7 @@
 // Needs    C % 32 == 0.
 // Bound by memory traffic, four fifths of it the output.
 
-#include "common/vector.cuh"
+#include "dysample/bilinear.cuh"
 
 constexpr int kWarps = DYSAMPLE_THREADS / kWarpSize;
 constexpr int kTilePixels = DYSAMPLE_TILE * DYSAMPLE_TILE;
@@ -17,7 +17,7 @@ constexpr int kPoints = 4 * kTilePixels;
 static_assert(kTilePixels == 16, "a tile is the rows of one tensor-core product");
 
 struct alignas(16) Sample {
-  // The upper left neighbour, which is moved inwards at the far borders so that all four exist.
+  // The upper left neighbour.
   int source;
   // Negative past the map's edge.
   int target;
@@ -73,31 +73,21 @@ DEVICE void dysample(const DySampleParams& p) {
       offset.x *= 2.0f * sigmoid(scope.x), offset.y *= 2.0f * sigmoid(scope.y);
     }
     const int y = 2 * (top + pixel / DYSAMPLE_TILE) + corner / 2, x = 2 * (left + pixel % DYSAMPLE_TILE) + corner % 2;
-    const float at_y = fminf(fmaxf(0.5f * y - 0.25f + offset.y, 0.0f), p.height - 1);
-    const float at_x = fminf(fmaxf(0.5f * x - 0.25f + offset.x, 0.0f), p.width - 1);
-    const int source_y = min(int(at_y), max(p.height - 2, 0)), source_x = min(int(at_x), max(p.width - 2, 0));
+    const Tap down = tap_at(y, offset.y, p.height), across = tap_at(x, offset.x, p.width);
     const int target = y < 2 * p.height && x < 2 * p.width ? 4 * image_start + y * 2 * p.width + x : -1;
-    store(samples + index,
-          Sample{image_start + source_y * p.width + source_x, target, at_x - source_x, at_y - source_y});
+    store(samples + index, Sample{image_start + down.first * p.width + across.first, target, across.share, down.share});
   }
   __syncthreads();
 
   const int group_chunks = p.channels / (SAMPLE_GROUPS * kChunk);
-  const int right = p.width > 1 ? p.input.pitch : 0, below = p.height > 1 ? p.width * p.input.pitch : 0;
 #pragma unroll 2
   for (int item = threadIdx.x; item < kGroups * kPoints * group_chunks; item += DYSAMPLE_THREADS) {
     const int index = item / p.by_group_chunks;
     const int channel = ((first_group + index / kPoints - index) * group_chunks + item) * kChunk;
     const Sample sample = load<Sample>(samples + index);
     if (sample.target < 0) continue;
-    const f16* source = at(p.input, sample.source, channel);
-    const float left_share = 1.0f - sample.right_share, upper_share = 1.0f - sample.lower_share;
-    Floats<kChunk> sums{};
-    accumulate(sums, load_widened<kChunk>(source), upper_share * left_share);
-    accumulate(sums, load_widened<kChunk>(source + right), upper_share * sample.right_share);
-    accumulate(sums, load_widened<kChunk>(source + below), sample.lower_share * left_share);
-    accumulate(sums, load_widened<kChunk>(source + below + right), sample.lower_share * sample.right_share);
-    store(at(p.output, sample.target, channel), narrow(sums));
+    const Corners corners = load_corners(p.input, p.height, p.width, sample.source, channel);
+    store(at(p.output, sample.target, channel), narrow(blend(corners, sample.right_share, sample.lower_share)));
   }
 }
 

@@ -7,17 +7,11 @@
 // Grid     Tiles, then channels, then images.
 // Bound by arithmetic: 50 multiply-adds for every 4 bytes moved.
 
-#include "common/vector.cuh"
+#include "wavelet/haar.cuh"
 
 constexpr int kSize = 5;
 constexpr int kDown = WAVELET_PATCH_HEIGHT, kAcross = WAVELET_PATCH_WIDTH;
 static_assert(WAVELET_HALO == kSize / 2);
-
-// Pixels in reading order to LL, LH, HL and HH, or back: but for a factor of 4, the transform is its own inverse.
-DEVICE Floats<4> haar(const Floats<4>& x) {
-  const float top = x[0] + x[1], top_step = x[0] - x[1], bottom = x[2] + x[3], bottom_step = x[2] - x[3];
-  return {top + bottom, top_step + bottom_step, top - bottom, top_step - bottom_step};
-}
 
 // Transforms the region whose first 2x2 block is (top, left). A thread takes two channels of a block.
 DEVICE void load_region(const WaveletParams& p, int top, int left, int width, int blocks, Halves<4>* pixels,

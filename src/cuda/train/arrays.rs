@@ -1,17 +1,135 @@
 //! Launches `kernels/train/arrays.cu`.
 
-use super::launch::Builder;
-use crate::gradient::step::{Apply, ApplyGradient, Contract};
-use crate::{Error, Result};
+use super::launch::{Binder, Builder, config};
+use super::params::{
+    ApplyParams, CONTRACT_AXES, ContractAxis, ContractParams, FUNCTION_SHARES, FUNCTION_SIGMOID, FUNCTION_SOFTMAX,
+    FUNCTION_STANDARDISE, TEAM_BLOCK, Team,
+};
+use crate::Result;
+use crate::cuda::abi::Ptr;
+use crate::error::require;
+use crate::gradient::step::{AXES, Apply, ApplyGradient, Array, Contract, Function, Strided};
+use crate::plan::step::Gates;
 
-pub fn contract(_builder: &mut Builder, _step: &Contract) -> Result<()> {
-    Err(Error::Invalid("a GPU cannot train yet".into()))
+const FILE: &str = "train/arrays";
+/// With fewer terms a member, adding up the members would cost more than the terms.
+const FEWEST_TERMS: usize = 4;
+/// In one sector of memory.
+const SECTOR_FLOATS: usize = 8;
+const _: () = assert!(CONTRACT_AXES == AXES);
+
+impl Team {
+    /// At most `members` threads. Neighbouring lanes belong to `interleaved` teams in turn, which is a power of two.
+    pub fn new(members: usize, interleaved: usize) -> Self {
+        Self { first_bit: interleaved.ilog2() as i32, bits: members.clamp(1, TEAM_BLOCK / interleaved).ilog2() as i32 }
+    }
+
+    pub fn size(self) -> usize {
+        1 << self.bits
+    }
+
+    /// That so many teams need.
+    pub fn blocks(self, teams: usize) -> usize {
+        teams.div_ceil(TEAM_BLOCK / self.size())
+    }
 }
 
-pub fn apply(_builder: &mut Builder, _step: &Apply) -> Result<()> {
-    Err(Error::Invalid("a GPU cannot train yet".into()))
+pub fn contract(builder: &mut Builder, step: &Contract) -> Result<()> {
+    let is_summed = |axis: &usize| step.sides[*axis] > 1 && step.output.strides[*axis] == 0;
+    require!((0..AXES).filter(is_summed).count() <= 2, "a GPU sums arrays along two axes at most");
+    launch_contract(builder, step);
+    Ok(())
 }
 
-pub fn apply_gradient(_builder: &mut Builder, _step: &ApplyGradient) -> Result<()> {
-    Err(Error::Invalid("a GPU cannot train yet".into()))
+fn launch_contract(builder: &mut Builder, step: &Contract) {
+    let &Contract { sides, left, right, addend, scale, output, add } = step;
+    let operands = [Some(left), right, addend, Some(output)];
+    let axis = |axis: usize| ContractAxis {
+        side: sides[axis] as u32,
+        strides: operands.map(|operand| operand.map_or(0, |operand| operand.strides[axis] as i32)),
+    };
+    let axes = (0..AXES).rev().filter(|&axis| sides[axis] > 1).map(axis);
+    let (summed, kept): (Vec<_>, Vec<_>) = axes.partition(|axis| axis.strides[3] == 0);
+    let [terms, results] = [&summed, &kept].map(|axes| axes.iter().map(|axis| axis.side as usize).product::<usize>());
+    let (kept, summed) = (padded(&kept), padded(&summed));
+
+    let terms_adjoin = summed[0].strides[..2].iter().all(|stride| stride.abs() <= 1);
+    let team = Team::new(terms / FEWEST_TERMS, if terms_adjoin { 1 } else { SECTOR_FLOATS });
+    builder.launch(config(FILE, "contract", [team.blocks(results), 1, 1], TEAM_BLOCK), move |binder| {
+        let from_first = |start: Ptr<f32>, operand: Strided| Ptr::new(start.0 + 4 * operand.first as u64);
+        let [left, right, addend] = [Some(left), right, addend]
+            .map(|operand| operand.map_or(Ptr::NULL, |own| from_first(binder.read_array(own.array), own)));
+        let output = from_first(binder.write_array(output.array), output);
+        ContractParams {
+            left,
+            right,
+            addend,
+            output,
+            kept,
+            summed,
+            results: results as u32,
+            team,
+            scale,
+            add: add.into(),
+        }
+    });
+}
+
+fn padded<const COUNT: usize>(axes: &[ContractAxis]) -> [ContractAxis; COUNT] {
+    std::array::from_fn(|index| axes.get(index).copied().unwrap_or(ContractAxis { side: 1, strides: [0; 4] }))
+}
+
+/// Finishes a sum that several blocks shared. `parts` has `count` arrays like `output`, one after another.
+pub fn add_up(builder: &mut Builder, parts: Array, count: usize, output: Array, add: bool) {
+    let strided = |array, part: usize| Strided { array, first: 0, strides: [0, 0, 0, 1, part as isize] };
+    let (sides, left, output) = ([1, 1, 1, output.length, count], strided(parts, output.length), strided(output, 0));
+    launch_contract(builder, &Contract { sides, left, right: None, addend: None, scale: 1.0, output, add });
+}
+
+pub fn apply(builder: &mut Builder, step: &Apply) -> Result<()> {
+    let output = step.output;
+    launch_sets(builder, "apply", *step, move |binder| [binder.write_array(output), Ptr::NULL, Ptr::NULL]);
+    Ok(())
+}
+
+pub fn apply_gradient(builder: &mut Builder, step: &ApplyGradient) -> Result<()> {
+    let &ApplyGradient { forward, output_gradient, input_gradient } = step;
+    launch_sets(builder, "apply_gradient", forward, move |binder| {
+        [binder.read_array(forward.output), binder.read_array(output_gradient), binder.write_array(input_gradient)]
+    });
+    Ok(())
+}
+
+/// `bind` gives the output, its gradient and the input's gradient.
+fn launch_sets(
+    builder: &mut Builder,
+    kernel: &str,
+    Apply { function, sides, input, .. }: Apply,
+    bind: impl Fn(&mut Binder) -> [Ptr<f32>; 3] + Send + 'static,
+) {
+    let (function, epsilon, [images, positions, groups, members]) = match function {
+        // Each value is a set by itself.
+        Function::Sigmoid => (FUNCTION_SIGMOID, 0.0, [input.length, 1, 1, 1]),
+        Function::Softmax => (FUNCTION_SOFTMAX, 0.0, sides),
+        Function::Standardise => (FUNCTION_STANDARDISE, Gates::NORM_EPSILON, sides),
+        Function::Shares => (FUNCTION_SHARES, Function::SHARES_EPSILON, sides),
+    };
+    let (sets, values) = (images * groups, positions * members);
+    let team = Team::new((values / FEWEST_TERMS).max(values.min(SECTOR_FLOATS)), 1);
+    builder.launch(config(FILE, kernel, [team.blocks(sets), 1, 1], TEAM_BLOCK), move |binder| {
+        let [output, output_gradient, input_gradient] = bind(binder);
+        ApplyParams {
+            input: binder.read_array(input),
+            output,
+            output_gradient,
+            input_gradient,
+            function: function as i32,
+            epsilon,
+            sets: sets as u32,
+            positions: positions as u32,
+            groups: groups as u32,
+            members: members as u32,
+            team,
+        }
+    });
 }

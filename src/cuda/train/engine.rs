@@ -13,17 +13,17 @@ use super::collage::Photos;
 use super::launch::Launch;
 use super::params::StepHeader;
 use super::schedule::Schedule;
-use super::score;
 use super::storage::Storage;
 use super::upload::Upload;
+use super::{score, update};
 use crate::cuda::driver::{Context, KernelGraph, Stream};
 use crate::cuda::program::Summary;
 use crate::gradient::engine::{Engine, Pass};
 use crate::gradient::program::Program;
-use crate::gradient::step::Array;
-use crate::gradient::{Example, Update};
+use crate::gradient::step::{Array, Space};
+use crate::gradient::{Example, Group, Update};
 use crate::plan::View;
-use crate::{Error, GpuLaunch, LaunchInfo, Memory, Result};
+use crate::{GpuLaunch, LaunchInfo, Memory, Result};
 
 pub struct CudaEngine {
     stream: Stream,
@@ -32,13 +32,17 @@ pub struct CudaEngine {
     storage: Storage,
     upload: Upload,
     photos: Photos,
+    segments: Vec<(Range<usize>, Group)>,
 }
 
 impl CudaEngine {
-    pub fn new(context: &'static Context, _program: &Program, schedule: Schedule, memory: Memory) -> Result<Self> {
-        let stream = Stream::new(context)?;
+    pub fn new(context: &'static Context, program: &Program, schedule: Schedule, memory: Memory) -> Result<Self> {
+        score::check(program)?;
+        let (stream, own_bytes) = (Stream::new(context)?, schedule.bytes(memory));
         let (storage, upload) = (Storage::new(&stream, schedule, memory)?, Upload::new(context)?);
-        Ok(Self { stream, graphs: HashMap::new(), storage, upload, photos: Photos::default() })
+        // Validation allocates later, and less than training did. Photos take half of what is left beyond that.
+        let photos = Photos::new(context.free_bytes()?.saturating_sub(own_bytes) / 2);
+        Ok(Self { stream, graphs: HashMap::new(), storage, upload, photos, segments: program.segments.clone() })
     }
 
     /// Sends the upload, runs some launches and waits.
@@ -62,6 +66,16 @@ impl CudaEngine {
         let truths = score::stage(examples, &mut self.upload)?;
         self.upload.overwrite(start, &[StepHeader { loss_scale, padding: 0, collages, truths }]);
         Ok(())
+    }
+
+    fn stage_update(&mut self, update: &Update) -> Result<()> {
+        self.upload.clear();
+        update::stage(update, &self.segments, &mut self.upload)
+    }
+
+    fn empty(&self, space: Space) -> Result<()> {
+        let Storage { addresses, schedule, .. } = &self.storage;
+        self.stream.fill(addresses.spaces[space as usize], 0, size_of::<f32>() * schedule.space_lengths[space as usize])
     }
 
     /// Each launch runs alone, in order, so it finds its true inputs even in an arena.
@@ -131,17 +145,23 @@ impl Engine for CudaEngine {
 
     fn run(&mut self, pass: Pass) -> Result<()> {
         let phases = self.storage.schedule.phases.clone();
+        if pass == Pass::Backward {
+            self.empty(Space::WorkGradients)?;
+        }
         self.upload.clear();
         self.run_launches(if pass == Pass::Forward { phases.forward } else { phases.backward })
     }
 
     fn learn(&mut self, examples: &[Example], loss_scale: f32) -> Result<()> {
         self.stage_step(examples, loss_scale)?;
+        self.empty(Space::WorkGradients)?;
         self.run_launches(0..self.storage.schedule.phases.backward.end)
     }
 
-    fn update(&mut self, _update: &Update) -> Result<f32> {
-        Err(Error::Invalid("a GPU cannot update parameters yet".into()))
+    fn update(&mut self, update: &Update) -> Result<f32> {
+        self.stage_update(update)?;
+        self.run_launches(self.storage.schedule.phases.update.clone())?;
+        update::norm(&self.stream, &self.upload)
     }
 
     fn launches(&self) -> Result<Vec<LaunchInfo>> {
@@ -150,6 +170,11 @@ impl Engine for CudaEngine {
 
     fn time_launches(&mut self, examples: &[Example], update: &Update) -> Result<Vec<Duration>> {
         self.stage_step(examples, update.loss_scale)?;
-        self.time_each(0..self.storage.schedule.phases.backward.end)
+        let mut times = self.time_each(0..self.storage.schedule.phases.backward.end)?;
+        // Repeated sums may have overflowed, and the update would then skip its work.
+        self.empty(Space::Gradients)?;
+        self.stage_update(update)?;
+        times.extend(self.time_each(self.storage.schedule.phases.update.clone())?);
+        Ok(times)
     }
 }

@@ -1,13 +1,39 @@
 //! Launches `kernels/train/max_pool.cu`.
 
-use super::launch::Builder;
-use crate::gradient::step::{MaxPool, MaxPoolGradient};
-use crate::{Error, Result};
+use bytemuck::Zeroable;
 
-pub fn forward(_builder: &mut Builder, _step: &MaxPool) -> Result<()> {
-    Err(Error::Invalid("a GPU cannot train yet".into()))
+use super::elementwise::over_spots;
+use super::launch::Builder;
+use super::params::LinePoolParams;
+use crate::Result;
+use crate::gradient::step::{MaxPool, MaxPoolGradient};
+
+const FILE: &str = "train/max_pool";
+
+pub fn forward(builder: &mut Builder, step: &MaxPool) -> Result<()> {
+    let (&MaxPool { input, down, output }, shape) = (step, builder.shape(step.input));
+    let config = over_spots(builder, FILE, "line_max", shape);
+    builder.launch(config, move |binder| LinePoolParams {
+        input: binder.read_map(input),
+        output: binder.write_map(output),
+        sides: shape.into(),
+        down: down.into(),
+        ..Zeroable::zeroed()
+    });
+    Ok(())
 }
 
-pub fn gradient(_builder: &mut Builder, _step: &MaxPoolGradient) -> Result<()> {
-    Err(Error::Invalid("a GPU cannot train yet".into()))
+pub fn gradient(builder: &mut Builder, step: &MaxPoolGradient) -> Result<()> {
+    let &MaxPoolGradient { forward: MaxPool { input, down, output }, output_gradient, target } = step;
+    let shape = builder.shape(input);
+    let config = over_spots(builder, FILE, "line_max_gradient", shape);
+    builder.launch(config, move |binder| LinePoolParams {
+        input: binder.read_map(input),
+        output: binder.read_map(output),
+        output_gradient: binder.read_map(output_gradient),
+        target: binder.target(target),
+        sides: shape.into(),
+        down: down.into(),
+    });
+    Ok(())
 }
