@@ -16,8 +16,8 @@ fn assert_no_gpu(settings: &[(&str, &str)], cause: &str) {
         let refused = run_with(settings, &format!("{command} --device cuda")).exits(1).says(cause);
         assert_eq!((refused.stderr.lines().count(), &refused.stdout[..]), (1, ""), "{refused:#?}");
     }
-    let fallen_back = run_with(settings, "predict leaf.jpg").exits(0).says("device: cpu").says(cause);
-    assert!(fallen_back.stdout.contains("Strawberry_Leaf_Spot"));
+    let fallen_back = run_with(settings, "predict leaf.jpg --json").exits(0).says("device: cpu").says(cause);
+    assert_eq!(fallen_back.stdout, run_with(&[], "predict leaf.jpg --json --device cpu").stdout);
     let auto = &run_with(settings, "doctor --json").exits(0).json()["auto"];
     assert!(auto["device"] == "cpu" && auto["why"].as_str().unwrap().contains(cause), "{auto}");
 }
@@ -64,6 +64,24 @@ fn a_failing_driver_call_ends_the_run_with_one_error() {
         let arguments = "predict leaf.jpg leaf.jpg leaf.jpg --imgsz 32 --device cuda";
         run_with(&[("GDFC_SIM_FAIL", failure)], arguments).exits(1).says("error: CUDA failed to");
     }
+}
+
+#[test]
+#[ignore = "needs the simulator: run scripts/test"]
+fn a_gpu_needs_no_compiler_and_leaves_no_engine_behind() {
+    let scratch = Scratch::with(&[("leaf.jpg", LEAF)]);
+    let places = ["PATH", "HOME", "TMPDIR", "XDG_CACHE_HOME", "GDFC_CACHE_DIR"].map(|name| (name, scratch.path("")));
+    Run::of(scratch.command("predict leaf.jpg --imgsz 32 --device cuda").envs(places)).exits(0);
+    assert_eq!(scratch.files(), ["leaf.jpg"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_command_links_nothing_that_reaches_a_network() {
+    let arguments = ["--dynamic", "--undefined-only", env!("CARGO_BIN_EXE_gdfc")];
+    let listed = Run::of(std::process::Command::new("nm").args(arguments)).exits(0).stdout;
+    let imports = |function| listed.contains(&format!(" {function}@"));
+    assert!(imports("dlopen") && !["socket", "connect", "getaddrinfo"].into_iter().any(imports), "{listed}");
 }
 
 #[test]

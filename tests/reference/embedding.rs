@@ -80,7 +80,8 @@ on_cpu_and_cuda!(batches_in_flight_keep_their_order_and_thresholds, |on: &[Devic
 
 /// NMS works within a class, so a class's threshold must only strike boxes from the list of a lower one.
 fn check_class_confidences(device: Device) {
-    let (mut detector, leaves) = (detector(&Model::shipped().unwrap(), device, 1), Leaf::batch(1));
+    let model = Model::shipped().unwrap();
+    let (mut detector, leaves, classes) = (detector(&model, device, 1), Leaf::batch(1), model.names().len());
     for every_class in [false, true] {
         let uncapped = Thresholds { every_class, max_detections: usize::MAX, ..KEEN };
         detector.set_thresholds(uncapped).unwrap();
@@ -90,7 +91,7 @@ fn check_class_confidences(device: Device) {
             let own: Vec<_> = all.iter().filter(|found| found.class == class).collect();
             own.get(own.len() / 2).map_or(1.0, |found| found.score)
         };
-        let confidences: Vec<_> = (0..9).map(middle_score).collect();
+        let confidences: Vec<_> = (0..classes).map(middle_score).collect();
         let expected: Vec<_> = all.iter().copied().filter(|found| found.score > confidences[found.class]).collect();
         assert!(expected.len() > 2 && expected.iter().any(|found| found.class != expected[0].class), "{all:?}");
 
@@ -98,8 +99,8 @@ fn check_class_confidences(device: Device) {
         detector.set_thresholds(Thresholds { confidence: 1.0, max_detections: expected.len(), ..uncapped }).unwrap();
         assert_eq!(detector.detect(leaves[0].frame()).unwrap(), Detections { boxes: expected, truncated: false });
     }
-    assert_refused(detector.set_class_confidences(&[0.5; 2]), "9 classes need as many thresholds, not 2");
-    assert_refused(detector.set_class_confidences(&[f32::NAN; 9]), "0 to 1, not NaN");
+    assert_refused(detector.set_class_confidences(&[0.5; 2]), "classes need as many thresholds, not 2");
+    assert_refused(detector.set_class_confidences(&vec![f32::NAN; classes]), "0 to 1, not NaN");
 }
 
 on_cpu_and_cuda!(each_class_takes_a_threshold_of_its_own, |on: &[Device]| check_class_confidences(on[0]));
