@@ -1,6 +1,7 @@
 """The installed wheel. scripts/test-install runs this in a new virtual environment, on the simulator."""
 
 import ctypes
+import gc
 import importlib.metadata
 import sys
 import threading
@@ -199,3 +200,18 @@ def test_other_threads_run_during_a_call() -> None:
     finally:
         sys.setswitchinterval(interval)
         other.join()
+
+
+def test_calls_leave_no_objects_behind() -> None:
+    detector = keen("cpu")
+
+    def blocks_after(frames: int) -> int:
+        for index in range(frames):
+            detector.submit([RGB[: 1 + index % 30]], "rgb", class_scores=True)
+            detector.wait()
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    # A leak would take at least one block a frame.
+    before = blocks_after(30)
+    assert blocks_after(300) - before < 150
