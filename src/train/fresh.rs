@@ -58,3 +58,57 @@ impl Draw {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Architecture, ImageSize};
+
+    /// A tensor of each kind, with its mean and deviation over ten networks of `reference/models.py` with two classes.
+    const GDFC_YOLO: &[(&str, f64, f64)] = &[
+        ("model.7.conv.weight", 0.0, 0.017),
+        ("model.7.bn.weight", 1.0, 0.0),
+        ("model.7.bn.bias", 0.0, 0.0),
+        ("model.7.bn.running_mean", 0.0, 0.0),
+        ("model.7.bn.running_var", 1.0, 0.0),
+        ("model.8.m.0.m.0.scsa.strips.3.weight", 0.0, 0.194),
+        ("model.8.m.0.m.0.scsa.norm_h.weight", 1.0, 0.0),
+        ("model.8.m.0.m.0.scsa.norm.bias", 0.0, 0.0),
+        ("model.8.m.0.m.0.scsa.q.weight", 0.0, 0.573),
+        ("model.8.m.0.m.0.dynamic.experts", 0.0, 0.0721),
+        ("model.8.m.0.m.0.dynamic.routing.weight", 0.0, 0.0709),
+        ("model.11.offset.weight", 0.0, 0.000998),
+        ("model.11.offset.bias", 0.0, 0.0),
+        ("model.11.scope.weight", 0.0, 0.0),
+        ("model.22.m.0.m.0.mid.base_scale", 1.0, 0.0),
+        ("model.22.m.0.m.0.mid.band_scale", 0.1, 0.0),
+        ("model.22.m.0.m.0.mid.base.bias", 0.0, 0.117),
+        ("model.22.m.0.m.0.mid.bands.weight", 0.0, 0.116),
+        ("model.23.cv2.0.2.weight", 0.0, 0.0721),
+        ("model.23.cv2.0.2.bias", 2.0, 0.0),
+        ("model.23.cv3.0.2.bias", -7.8478, 0.0),
+        ("model.23.cv3.2.2.bias", -5.0752, 0.0),
+    ];
+    const PYOLO: &[(&str, f64, f64)] = &[
+        ("model.8.m.0.attn.qkv.weight", 0.0, 0.051),
+        ("model.8.m.0.attn.qkv.bias", 0.0, 0.0513),
+        ("model.17.weight", 1.0, 0.0),
+        ("model.34.cv3.1.2.bias", -6.4615, 0.0),
+    ];
+
+    #[test]
+    fn fresh_weights_have_pytorchs_statistics() {
+        for (model, expected) in [("gdfc-yolo-n:dysample-range=dynamic", GDFC_YOLO), ("pyolo-n", PYOLO)] {
+            let drawn = weights(&model.parse::<Architecture>().unwrap().graph(2, ImageSize::default()), 0).unwrap();
+            for &(name, mean, deviation) in expected {
+                let offsets = || drawn[name].values().iter().map(|&value| f64::from(value) - mean);
+                let count = offsets().count() as f64;
+                let spread = (offsets().map(|offset| offset * offset).sum::<f64>() / count).sqrt();
+                // Three standard errors of a mean, and the table's rounding.
+                let tolerance = deviation * (3.0 / count.sqrt() + 0.005) + 1e-5 * mean.abs();
+                assert!((offsets().sum::<f64>() / count).abs() <= tolerance, "the mean of {name}");
+                assert!((spread - deviation).abs() <= tolerance, "{name} deviates by {spread}, not {deviation}");
+            }
+        }
+    }
+}

@@ -22,6 +22,7 @@
 
 mod augment;
 mod checkpoint;
+mod drawn;
 mod fresh;
 mod loader;
 mod picture;
@@ -35,9 +36,11 @@ mod trainer;
 mod validation;
 
 pub use checkpoint::Checkpoint;
+pub use drawn::drawn_photo;
 pub use loader::Loader;
 pub use progress::{Ending, Epoch, Progress, Validation, Watch};
 pub use resources::{Budget, Resources};
+pub use schedule::Schedule;
 pub use sets::Sets;
 pub use settings::{Best, Method, Settings};
 pub use start::{Carried, Start};

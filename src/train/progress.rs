@@ -61,12 +61,51 @@ pub enum Ending {
     NoGain,
 }
 
+/// Higher is better. `None` without a validation.
+fn fitness(epoch: &Epoch, best: Best) -> Option<f64> {
+    match best {
+        Best::Map => Some(epoch.validation?.map50_95),
+        Best::Loss => Some(-epoch.validation?.losses?.iter().sum::<f64>()),
+    }
+}
+
 /// Of equals the latest, which has learnt the most.
 pub(super) fn best_epoch(history: &[Epoch], best: Best) -> Option<&Epoch> {
-    let fitness = |validation: Validation| match best {
-        Best::Map => Some(validation.map50_95),
-        Best::Loss => Some(-validation.losses?.iter().sum::<f64>()),
-    };
-    let scored = history.iter().filter_map(|epoch| Some((epoch, fitness(epoch.validation?)?)));
+    let scored = history.iter().filter_map(|epoch| Some((epoch, fitness(epoch, best)?)));
     scored.max_by(|(_, one), (_, other)| one.total_cmp(other)).map(|(epoch, _)| epoch)
+}
+
+/// How long ago the best score was first reached, if the last epoch was validated. A model that finds nothing yet has
+/// not begun to wait.
+pub(super) fn epochs_without_gain(history: &[Epoch], best: Best) -> Option<usize> {
+    let latest = history.last().filter(|epoch| epoch.validation.is_some())?;
+    let record = fitness(best_epoch(history, best)?, best).filter(|&score| score != 0.0)?;
+    Some(latest.epoch - history.iter().find(|epoch| fitness(epoch, best) == Some(record))?.epoch)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The best epoch and the wait, given each epoch's mAP50-95.
+    fn judged(scores: &[Option<f64>]) -> [Option<usize>; 2] {
+        let validation = |map50_95| Validation { precision: 0.0, recall: 0.0, map50: 0.0, map50_95, losses: None };
+        let epoch = |(epoch, score): (usize, &Option<f64>)| Epoch {
+            epoch,
+            losses: [0.0; 3],
+            lr: 0.0,
+            skipped: 0,
+            validation: score.map(validation),
+        };
+        let history = Vec::from_iter((1..).zip(scores).map(epoch));
+        [best_epoch(&history, Best::Map).map(|best| best.epoch), epochs_without_gain(&history, Best::Map)]
+    }
+
+    #[test]
+    fn a_level_score_is_no_gain_unless_it_is_zero() {
+        assert_eq!(judged(&[0.2, 0.5, 0.4, 0.3].map(Some)), [Some(2), Some(2)]);
+        assert_eq!(judged(&[0.2, 0.5, 0.5, 0.5].map(Some)), [Some(4), Some(2)]);
+        assert_eq!(judged(&[0.0, 0.0, 0.0].map(Some)), [Some(3), None]);
+        assert_eq!(judged(&[Some(0.5), None, Some(0.4), None]), [Some(1), None]);
+    }
 }

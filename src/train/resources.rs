@@ -96,7 +96,7 @@ impl Resources {
     }
 
     /// Names what decides how sums are rounded. Where it is equal, equal runs give equal bytes.
-    pub(super) fn arithmetic(&self, amp: bool) -> Result<String> {
+    pub fn arithmetic(&self, amp: bool) -> Result<String> {
         if let (Device::Cuda(_), card) = self.device.resolve()? {
             require!(amp, "a GPU always trains in mixed precision: leave amp on, or train on the CPU");
             return Ok(format!("cuda: {card}"));
@@ -107,5 +107,27 @@ impl Resources {
         let has_bf16 = false;
         let (set, _) = Isa::chosen()?;
         Ok(format!("cpu: {set}, {}", if amp && has_bf16 && set == "avx512" { "BF16 products" } else { "FP32" }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Architecture, ImageSize};
+
+    #[test]
+    fn the_batch_that_a_refusal_names_is_the_largest_that_fits() {
+        let graph = "yolo11-n".parse::<Architecture>().unwrap().graph(2, ImageSize::new(128, 128).unwrap());
+        let budget = |batch, cache, free| {
+            let resources = Resources { device: Device::Cpu, threads: Some(1), cache };
+            let budget = resources.budget_within(&graph, &Settings { batch, ..Settings::default() }, free);
+            budget.map_err(|error| error.to_string())
+        };
+        let need = budget(11, None, None).unwrap().need;
+        assert!(budget(64, None, Some(need)).unwrap_err().ends_with("a batch of 11 fits"));
+        assert!(budget(11, None, Some(need - 1)).unwrap_err().ends_with("a batch of 10 fits"));
+        assert!(budget(2, None, Some(1000)).unwrap_err().contains("no batch fits"));
+        assert_eq!(budget(11, None, Some(need + 1000)).unwrap().cache, 500);
+        assert!(budget(11, Some(1001), Some(need + 1000)).unwrap_err().contains("a cache of"));
     }
 }

@@ -93,3 +93,37 @@ impl LossScale {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_warms_up_and_then_falls_along_a_line_or_a_cosine() {
+        let line = Settings { epochs: 1, lr0: Some(2.0), lrf: 0.1, warmup_steps: Some(4), ..Settings::default() };
+        let cosine = Settings { cos_lr: true, ..line.clone() };
+        for (settings, step, expected) in
+            [(&line, 0, 0.5), (&line, 25, 1.55), (&line, 100, 0.2), (&cosine, 25, 1.736_396), (&cosine, 100, 0.2)]
+        {
+            let rate = Schedule { settings, steps_an_epoch: 101 }.rate(step, 0.0);
+            assert!((rate - expected).abs() < 1e-6, "{rate} at step {step}");
+        }
+    }
+
+    #[test]
+    fn gradients_add_up_after_the_warm_up_and_the_last_step_applies_them() {
+        let settings = Settings { epochs: 1, batch: 16, nbs: 64, warmup_steps: Some(6), ..Settings::default() };
+        let (schedule, mut pending) = (Schedule { settings: &settings, steps_an_epoch: 16 }, 0);
+        let due = (0..16).filter(|&step| {
+            pending += 1;
+            schedule.is_due(step, pending).then(|| pending = 0).is_some()
+        });
+        assert_eq!(Vec::from_iter(due), [1, 5, 9, 13, 15]);
+    }
+
+    #[test]
+    fn the_loss_scale_halves_at_an_overflow_and_doubles_after_a_calm() {
+        let after_calm = |updates| (0..updates).fold(LossScale::FIRST.after(true), |scale, _| scale.after(false)).value;
+        assert_eq!([0, 1999, 2000, 100_000].map(after_calm), [512.0, 512.0, 1024.0, 65536.0]);
+    }
+}

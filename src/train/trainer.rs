@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use super::checkpoint::{Position, Record, STATES, Tally, rounded, with_weights};
-use super::progress::best_epoch;
+use super::progress::{best_epoch, epochs_without_gain};
 use super::schedule::{LossScale, Schedule};
 use super::validation::Validator;
 use super::{Budget, Checkpoint, Ending, Epoch, Loader, Progress, Resources, Sets, Settings, Start, Watch};
@@ -156,8 +156,7 @@ impl Trainer {
     /// `None` while there are epochs to run.
     pub fn ending(&self) -> Option<Ending> {
         let (Settings { epochs, patience, best, .. }, history) = (self.settings(), self.history());
-        let latest = history.last().filter(|epoch| epoch.validation.is_some());
-        let waited = latest.zip(best_epoch(history, *best)).map_or(0, |(latest, best)| latest.epoch - best.epoch);
+        let waited = epochs_without_gain(history, *best).unwrap_or(0);
         match () {
             () if history.len() >= *epochs => Some(Ending::Complete),
             () if *patience > 0 && waited >= *patience => Some(Ending::NoGain),

@@ -173,3 +173,59 @@ fn lockstep_shares_tensors_that_belong_together_and_times_the_turns_asked_for() 
     assert_eq!(gdfc.wait().unwrap().code(), Some(1));
     assert!(!std::path::Path::new(&file).exists());
 }
+
+#[test]
+fn training_is_timed_alone_with_its_loader_and_as_the_loader_alone() {
+    let scratch = Scratch::with(&[]);
+    let brief = "--train --imgsz 64 --batch 2 --iterations 3 --threads 1";
+    let entries =
+        bench(&scratch, &format!("{brief} --model gdfc-yolo-n yolo11-n --amp false --json --out old")).exits(0).json();
+    let [entry, baseline] = [&entries[0], &entries[1]];
+    let facts = json!([entry["train"], entry["amp"], entry["photos"], entry["cached_photos"], entry["network_ms"]]);
+    assert_eq!(facts, json!([true, false, 8, 8, null]));
+    for stage in ["step", "loading_and_step", "loader"] {
+        assert!(median(entry, stage) > 0.0 && entry[format!("{stage}_ms")]["runs"] == 3, "{entry}");
+    }
+    let seconds = numbers(&entry["loading_and_step_ms"]["samples"]).iter().sum::<f64>() / 1e3;
+    assert_near(&[entry["images_per_second"].as_f64().unwrap() * seconds], &[6.0], 1e-6);
+    assert_near(
+        &[entry["speedup"]["step"].as_f64().unwrap()],
+        &[median(baseline, "step") / median(entry, "step")],
+        1e-9,
+    );
+    if cfg!(target_os = "linux") {
+        // The weights, their gradients, two moments and the average.
+        let least = Some(5 * 4 * 2_500_000);
+        assert!(entry["peak_host_bytes"].as_u64() > least && entry["memory_need_bytes"].as_u64() > least, "{entry}");
+    }
+
+    let again =
+        format!("{brief} --model yolo11-n --amp false --cache false --compare old/bench.json --tolerance 4000000000");
+    let table = bench(&scratch, &again).exits(0).says("now: cached_photos 8 to 0\n").says("batch 2, loader:").stdout;
+    assert!(table.contains("loading and step") && table.contains("planned MB"), "{table}");
+    bench(&scratch, "--imgsz 64 --batch 2 --compare old/bench.json").exits(1).says("none of these");
+    for options in ["--train --conf 0.5", "--train --fps 5", "--train --ops", "--amp false", "--data set", "--cache 1"]
+    {
+        bench(&scratch, options).exits(2);
+    }
+}
+
+#[test]
+fn a_training_peer_gets_the_batch_and_the_loss_of_the_users_set() {
+    let scratch = crate::train::drawn_set(&["rust", "scab", "blotch"], "64", [5, 1]);
+    let mut command =
+        scratch.command("bench --train --lockstep --device cpu --threads 1 --model yolo11-n --imgsz 32x64 --data set");
+    let mut gdfc = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(gdfc.stdout.take().unwrap()).lines();
+    let mut answer = || serde_json::from_str::<Value>(&lines.next().unwrap().unwrap()).unwrap();
+    let offer = answer()[0].take();
+    assert_eq!(json!([offer["batch"], offer["classes"], offer["photos"], offer["data"]]), json!([16, 3, 5, "set"]));
+
+    let bytes = std::fs::read(offer["tensors"].as_str().unwrap()).unwrap();
+    let tensors = SafeTensors::deserialize(&bytes).unwrap();
+    let [input, truths, loss] = ["input", "truths", "loss"].map(|name| tensors.tensor(name).unwrap().shape().to_vec());
+    assert!(input == [16, 32, 64, 3] && truths[0] >= 16 && truths[1] == 6 && loss == [3], "{input:?} {truths:?}");
+    writeln!(gdfc.stdin.take().unwrap(), r#"{{"case": 0, "seconds": 0}}"#).unwrap();
+    assert_eq!(numbers(&answer()).len(), 1);
+    assert!(gdfc.wait().unwrap().success());
+}

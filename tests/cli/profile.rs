@@ -77,6 +77,27 @@ fn a_layer_runs_alone() {
 }
 
 #[test]
+fn a_training_step_has_rows_from_the_collage_to_the_update() {
+    let scratch = Scratch::with(&[]);
+    let run = |options: &str| scratch.run(&format!("profile --train --device cpu --threads 1 {SMALL} {options}"));
+    let profile = run("--batch 2 --iterations 2 --json --out p").exits(0).json();
+    let names: Vec<_> = kernels(&profile).iter().map(|kernel| &kernel["name"]).collect();
+    assert_eq!([names[1], names[names.len() - 1]], ["collage", "update"]);
+    // Each product is made once forward and twice backward.
+    let gflops = scratch.run(&format!("info {SMALL} --json")).exits(0).json()["gflops"].as_f64().unwrap();
+    assert_near(&[sum(&profile, "flops") / (2e9 * gflops)], &[3.0], 0.2);
+    assert!(sum(&profile, "microseconds") > 0.0 && profile["frame_microseconds"].as_f64() > Some(0.0));
+    assert_eq!(scratch.files(), ["p/profile.json", "p/roofline.svg", "p/trace.json"]);
+
+    let stem = run("--untimed --layer model.0 --amp false --json").exits(0).json();
+    assert!(stem["batch"] == 16 && stem["train"]["amp"] == false, "{stem}");
+    assert!(kernels(&stem).len() > 2 && layers(&stem).iter().all(|layer| layer.starts_with("model.0")), "{stem}");
+    assert!(kernels(&stem).iter().all(|kernel| kernel["microseconds"].is_null()));
+    run("--plain-launches").exits(2);
+    run("--source a.jpg").exits(2);
+}
+
+#[test]
 fn the_table_has_a_row_a_launch_and_only_the_devices_columns() {
     let table = Scratch::with(&[]).run(&format!("profile --device cpu {SMALL} --untimed")).exits(0).stdout;
     let rows = table.lines().skip(1).take_while(|row| !row.is_empty()).count();

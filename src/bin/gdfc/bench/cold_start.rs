@@ -3,10 +3,11 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use gdfc::{Detector, DetectorOptions, Device, Model, Photo, cuda};
+use anyhow::{Context, Result, anyhow, ensure};
+use cudarc::driver::result::{device, primary_ctx};
+use gdfc::{Device, cuda};
 use serde::{Deserialize, Serialize};
 
 use super::entry::milliseconds;
@@ -18,8 +19,10 @@ pub const OPTION: &str = "cold-start-of";
 
 #[derive(Serialize, Deserialize)]
 pub struct ColdStart {
-    /// From starting the process to the first batch's boxes.
+    /// From starting the process to the first batch's boxes. Null in training.
     pub cold_start_ms: Option<f64>,
+    /// The part of that which the driver took to start and to create its context. Null on the CPU.
+    pub context_ms: Option<f64>,
     /// Resident memory. Null except on Linux.
     pub peak_host_bytes: Option<usize>,
     /// Without the driver's own for the context and the code.
@@ -41,19 +44,34 @@ impl ColdStart {
         let ended = child.wait_with_output()?;
         let complaint = String::from_utf8_lossy(&ended.stderr);
         ensure!(ended.status.success(), "the cold start failed ({}): {}", ended.status, complaint.trim_end());
-        let memory = serde_json::from_str(&line.context("the cold start gave no result")??)?;
-        Ok(Self { cold_start_ms: is_timed.then(|| milliseconds(time)), ..memory })
+        let memory: Self = serde_json::from_str(&line.context("the cold start gave no result")??)?;
+        Ok(Self {
+            cold_start_ms: is_timed.then(|| milliseconds(time)),
+            context_ms: memory.context_ms.filter(|_| is_timed),
+            ..memory
+        })
     }
 
-    /// The new process's side: it prints one line as soon as it has boxes.
-    pub fn perform(model: &Model, options: &DetectorOptions, photo: &Photo) -> Result<()> {
-        let mut detector = Detector::new(model, options)?;
-        detector.detect_batch(&vec![photo.frame(); options.batch])?;
+    /// The new process's side: it prints one line as soon as `work` has its first result, and only then drops that.
+    /// `began` is from before the driver was loaded.
+    pub fn perform<T>(device: Device, began: Instant, work: impl FnOnce() -> Result<T>) -> Result<()> {
+        let context_ms = time_context(device, began)?.map(milliseconds);
+        let _held = work()?;
         let kibibytes = |text: String| text.strip_suffix(" kB")?.parse::<usize>().ok();
         terminal::print(serde_json::to_string(&Self {
             cold_start_ms: None,
+            context_ms,
             peak_host_bytes: linux_fact("/proc/self/status", "VmHWM").and_then(kibibytes).map(|count| count << 10),
-            peak_card_bytes: (options.device != Device::Cpu).then(cuda::peak_allocated_bytes),
+            peak_card_bytes: (device != Device::Cpu).then(cuda::peak_allocated_bytes),
         })?)
     }
+}
+
+/// Creates the card's primary context, which the library then finds made.
+fn time_context(on: Device, began: Instant) -> Result<Option<Duration>> {
+    let Device::Cuda(ordinal) = on else { return Ok(None) };
+    // SAFETY: the device comes straight from the driver, which has been started.
+    let context = device::get(ordinal as i32).and_then(|card| unsafe { primary_ctx::retain(card) });
+    context.map_err(|error| anyhow!("cannot create a context on {on}: {:?}", error.0))?;
+    Ok(Some(began.elapsed()))
 }

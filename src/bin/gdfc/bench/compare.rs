@@ -14,13 +14,18 @@ use crate::machine::Machine;
 use crate::terminal;
 
 /// The places in an entry's JSON, besides its identity, that say how much work was timed.
-const WORKLOAD: [&str; 7] =
-    ["/weights", "/classes", "/settings/source", "/frame", "/settings/conf", "/settings/iou", "/settings/max_det"];
-
-#[derive(Default, Deserialize)]
-struct Median {
-    median: Option<f64>,
-}
+const WORKLOAD: [&str; 10] = [
+    "/weights",
+    "/classes",
+    "/settings/source",
+    "/frame",
+    "/settings/conf",
+    "/settings/iou",
+    "/settings/max_det",
+    "/data",
+    "/arithmetic",
+    "/cached_photos",
+];
 
 #[derive(Deserialize)]
 struct Record {
@@ -28,16 +33,15 @@ struct Record {
     identity: Identity,
     card: Option<String>,
     threads: Option<usize>,
-    network_ms: Median,
-    #[serde(default)]
-    frame_to_boxes_ms: Median,
-    #[serde(default)]
-    file_to_boxes_ms: Median,
     #[serde(flatten)]
     rest: Value,
 }
 
 impl Record {
+    fn median(&self, stage: Stage) -> Option<f64> {
+        self.rest[stage.key() + "_ms"]["median"].as_f64()
+    }
+
     /// How the entry's workload differs, as far as this record tells.
     fn differences(&self, entry: &Entry) -> Result<Vec<String>> {
         // Through text, as the record came, since `to_value` would widen an `f32` to other digits.
@@ -64,7 +68,7 @@ impl Earlier {
         let reader = BufReader::new(File::open(file).with_context(|| format!("cannot read {name}"))?);
         let mut records: Vec<Record> = serde_json::from_reader(reader)
             .with_context(|| format!("{name} is not the output of gdfc bench --json"))?;
-        records.retain(|record| record.network_ms.median.is_some());
+        records.retain(|record| record.median(record.identity.stages()[0]).is_some());
         if records.iter().any(|record| (&record.card, record.threads) != (&machine.card, machine.threads)) {
             terminal::note(format_args!("warning: {name} is from another device or thread count"));
         }
@@ -91,9 +95,8 @@ impl Earlier {
             if !differences.is_empty() {
                 terminal::note(format_args!("warning: {identity} has another workload now: {differences}"));
             }
-            let medians = [record.network_ms, record.frame_to_boxes_ms, record.file_to_boxes_ms];
-            for (stage, Median { median }) in Stage::ALL.into_iter().zip(medians) {
-                let Some((old, new)) = median.zip(entry.latency(stage).median) else { continue };
+            for stage in identity.stages() {
+                let Some((old, new)) = record.median(stage).zip(entry.latency(stage).median) else { continue };
                 let is_slower = new > old * (1.0 + f64::from(tolerance) / 100.0);
                 compared += 1;
                 regressions += usize::from(is_slower);

@@ -1,5 +1,6 @@
 //! What `gdfc bench` found for one case.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use super::case::{Case, Identity, Stage, Subject};
 use super::cold_start::ColdStart;
 use super::timing::Schedule;
 use crate::machine::Machine;
+use crate::train::drill::Workload;
 
 /// A run is noisy when the middle 80% of its samples span more than this share of their median.
 const NOISY_SPREAD: f64 = 0.2;
@@ -24,9 +26,11 @@ pub struct Entry {
     #[serde(flatten)]
     pub machine: Machine,
     settings: Settings,
+    #[serde(flatten)]
+    pub workload: Option<Workload>,
     /// Height and width of the photo.
     frame: Option<[usize; 2]>,
-    /// At the median time from frame to boxes, so it leaves out neither letterbox nor NMS.
+    /// At the median time from frame to boxes, so it leaves out neither letterbox nor NMS. In training, with loading.
     images_per_second: Option<f64>,
     pub speedup: Option<Speedup>,
     #[serde(flatten)]
@@ -34,31 +38,31 @@ pub struct Entry {
     #[serde(flatten)]
     pub traffic: Option<Traffic>,
     pub warnings: Vec<String>,
-    network_ms: Latency,
-    frame_to_boxes_ms: Latency,
-    file_to_boxes_ms: Latency,
+    /// Under each stage's key and `_ms`.
+    #[serde(flatten)]
+    latencies: BTreeMap<String, Latency>,
     pub paced: Option<Paced>,
 }
 
 #[derive(Clone, Serialize)]
 pub struct Settings {
-    /// Null for the drawn leaf.
+    /// Null for the drawn leaf. In training the next three are null too.
     source: Option<String>,
-    conf: f32,
-    iou: f32,
-    max_det: usize,
+    conf: Option<f32>,
+    iou: Option<f32>,
+    max_det: Option<usize>,
     iterations: usize,
     duration_seconds: f64,
     warmup_ms: f64,
 }
 
 impl Settings {
-    pub fn new(schedule: &Schedule, thresholds: Thresholds, source: Option<&Path>) -> Self {
+    pub fn new(schedule: &Schedule, thresholds: Option<Thresholds>, source: Option<&Path>) -> Self {
         Self {
             source: source.map(|file| file.display().to_string()),
-            conf: thresholds.confidence,
-            iou: thresholds.iou,
-            max_det: thresholds.max_detections,
+            conf: thresholds.map(|given| given.confidence),
+            iou: thresholds.map(|given| given.iou),
+            max_det: thresholds.map(|given| given.max_detections),
             iterations: schedule.iterations,
             duration_seconds: schedule.duration.as_secs_f64(),
             warmup_ms: milliseconds(schedule.warm_up),
@@ -66,18 +70,17 @@ impl Settings {
     }
 }
 
-/// The baseline's median over this entry's, so above 1 is faster.
+/// The baseline's time a batch over this entry's, so above 1 is faster.
 #[derive(Serialize)]
 pub struct Speedup {
     pub baseline: String,
-    network: Option<f64>,
-    frame_to_boxes: Option<f64>,
-    file_to_boxes: Option<f64>,
+    #[serde(flatten)]
+    by_stage: BTreeMap<String, Option<f64>>,
 }
 
 impl Speedup {
     pub fn of(&self, stage: Stage) -> Option<f64> {
-        [self.network, self.frame_to_boxes, self.file_to_boxes][stage as usize]
+        self.by_stage[&stage.key()]
     }
 }
 
@@ -104,6 +107,9 @@ pub struct Latency {
     pub median: Option<f64>,
     pub p90: Option<f64>,
     pub p99: Option<f64>,
+    /// Of a stage that is timed in one stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mean: Option<f64>,
     #[serde(skip)]
     p10: Option<f64>,
     runs: usize,
@@ -127,10 +133,16 @@ impl Latency {
             median,
             p90,
             p99,
+            mean: None,
             p10,
             runs: samples.len(),
             samples: samples.iter().copied().map(milliseconds).collect(),
         }
+    }
+
+    /// The time that rates go by.
+    pub fn typical(&self) -> Option<f64> {
+        self.mean.or(self.median)
     }
 
     /// How far the samples spread, as a share of the median, if that is too far.
@@ -141,21 +153,25 @@ impl Latency {
 
 impl Entry {
     pub fn new(case: &Case, machine: &Machine, settings: &Settings, ceilings: Option<Ceilings>) -> Self {
-        let latencies = case.series.each_ref().map(|series| Latency::of(&series.samples));
-        let noisy = Stage::ALL
-            .iter()
-            .zip(&latencies)
+        let latencies = case.series.each_ref().map(|series| Latency {
+            mean: (series.batches > 0).then(|| milliseconds(series.spent) / series.batches as f64),
+            ..Latency::of(&series.samples)
+        });
+        let stages = case.identity.stages();
+        // A loader hands its batches over in bursts.
+        let noisy = (stages.iter().zip(&latencies).filter(|&(&stage, _)| stage != Stage::Loader))
             .filter_map(|(stage, latency)| Some(format!("{:.0}% in {}", 100.0 * latency.noise()?, stage.name())));
         let noisy = Some(Vec::from_iter(noisy).join(", ")).filter(|stages| !stages.is_empty());
-        let [network_ms, frame_to_boxes_ms, file_to_boxes_ms] = latencies;
+        let [alone, whole, _] = latencies.each_ref().map(Latency::typical);
 
         let (classes, frame, traffic) = match &case.subject {
             Subject::Model(whole) => {
                 (Some(whole.model.names().len()), Some([whole.photos[0].height(), whole.photos[0].width()]), None)
             }
+            Subject::Training(model, _) => (Some(model.names().len()), None, None),
             Subject::Op(op) => {
                 let copy_bytes_per_second = ceilings.map(|ceilings| ceilings.bytes_per_second);
-                let rates = network_ms.median.map(|median| 1e3 * op.bytes as f64 / median).zip(copy_bytes_per_second);
+                let rates = alone.map(|median| 1e3 * op.bytes as f64 / median).zip(copy_bytes_per_second);
                 let copy_share = rates.map(|(own, copy)| own / copy);
                 (None, None, Some(Traffic { bytes: op.bytes, copy_bytes_per_second, copy_share }))
             }
@@ -166,17 +182,16 @@ impl Entry {
             classes,
             machine: machine.clone(),
             settings: settings.clone(),
+            workload: if let Subject::Training(_, drill) = &case.subject { Some(drill.workload.clone()) } else { None },
             frame,
-            images_per_second: frame_to_boxes_ms.median.map(|median| 1e3 * case.identity.batch as f64 / median),
+            images_per_second: whole.map(|time| 1e3 * case.identity.batch as f64 / time),
             speedup: None,
             cold_start: None,
             traffic,
             warnings: Vec::from_iter(
                 noisy.map(|stages| format!("{} is noisy: its times spread by {stages}", case.identity)),
             ),
-            network_ms,
-            frame_to_boxes_ms,
-            file_to_boxes_ms,
+            latencies: stages.map(|stage| stage.key() + "_ms").into_iter().zip(latencies).collect(),
             paced: case.paced.as_ref().map(|paced| Paced {
                 fps: paced.fps,
                 dropped_frames: paced.dropped_frames,
@@ -186,7 +201,7 @@ impl Entry {
     }
 
     pub fn latency(&self, stage: Stage) -> &Latency {
-        [&self.network_ms, &self.frame_to_boxes_ms, &self.file_to_boxes_ms][stage as usize]
+        &self.latencies[&(stage.key() + "_ms")]
     }
 }
 
@@ -194,9 +209,9 @@ impl Entry {
 pub fn add_speedups(entries: &mut [Entry], shapes: usize) {
     let (others, baselines) = entries.split_at_mut(entries.len() - shapes);
     for (entry, baseline) in others.iter_mut().zip(baselines.iter().cycle()) {
-        let ratio = |stage| Some(baseline.latency(stage).median? / entry.latency(stage).median?);
-        let [network, frame_to_boxes, file_to_boxes] = Stage::ALL.map(ratio);
-        let speedup = Speedup { baseline: baseline.identity.model.clone(), network, frame_to_boxes, file_to_boxes };
+        let ratio = |stage| Some(baseline.latency(stage).typical()? / entry.latency(stage).typical()?);
+        let by_stage = entry.identity.stages().map(|stage| (stage.key(), ratio(stage))).into();
+        let speedup = Speedup { baseline: baseline.identity.model.clone(), by_stage };
         entry.speedup = (entry.identity.imgsz == baseline.identity.imgsz).then_some(speedup);
     }
 }

@@ -1,7 +1,7 @@
 //! Lets another program run the same weights and inputs, check its outputs against ours, and time us between its turns.
 //!
 //! The first line out is a JSON list of the cases, each with the path of its `tensors`. Then each line in,
-//! `{"case": 0, "seconds": 0.2}`, gets a line out: a list of the network's times in milliseconds.
+//! `{"case": 0, "seconds": 0.2}`, gets a line out: a list of the network's or the training step's times in milliseconds.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use gdfc::{FeatureMap, Predictions};
 use safetensors::tensor::{Dtype, TensorView};
 use serde::{Deserialize, Serialize};
 
-use super::case::{Case, DISTINCT_IMAGES, Stage, Subject};
+use super::case::{Case, DISTINCT_IMAGES, Subject};
 use super::entry::{Entry, milliseconds};
 use super::{ops, timing};
 use crate::terminal;
@@ -31,13 +31,13 @@ struct Request {
 }
 
 /// Ends with standard input. Unless `is_timed`, every list of times is empty.
-pub fn serve(cases: &mut [Case], describe: impl Fn(&Case) -> Entry, is_timed: bool) -> Result<()> {
+pub fn serve(cases: &mut [Case], entries: Vec<Entry>, is_timed: bool) -> Result<()> {
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let mut offers = Vec::new();
-    for (index, case) in cases.iter_mut().enumerate() {
+    for (index, (case, entry)) in cases.iter_mut().zip(entries).enumerate() {
         let tensors = folder.path().join(format!("{index}.safetensors"));
         export(case, &tensors)?;
-        offers.push(Offer { entry: describe(case), tensors });
+        offers.push(Offer { entry, tensors });
     }
     terminal::print(serde_json::to_string(&offers)?)?;
 
@@ -45,20 +45,34 @@ pub fn serve(cases: &mut [Case], describe: impl Fn(&Case) -> Entry, is_timed: bo
         let request: Request =
             serde_json::from_str(&line?).context(r#"a request reads {"case": 0, "seconds": 0.2}"#)?;
         let case = cases.get_mut(request.case).with_context(|| format!("there is no case {}", request.case))?;
+        let stage = case.stages()[0];
         if is_timed {
-            timing::turn(case, Stage::Network, Duration::try_from_secs_f64(request.seconds)?)?;
+            timing::turn(case, stage, Duration::try_from_secs_f64(request.seconds)?)?;
         }
-        let samples = case.series[Stage::Network as usize].samples.drain(..).map(milliseconds);
+        let samples = case.series[stage.place()].samples.drain(..).map(milliseconds);
         terminal::print(serde_json::to_string(&Vec::from_iter(samples))?)?;
     }
     Ok(())
 }
 
 /// Writes the weights under their own names, the first images' `input`, and our `boxes` and `scores` or `output` for
-/// them. Maps are images x rows x columns x channels.
+/// them. Maps are images x rows x columns x channels. For training, the input is a whole batch, and comes with its
+/// `truths`, as rows of image, class and box, and the three terms of our `loss`.
 fn export(case: &mut Case, file: &Path) -> Result<()> {
-    let images = case.identity.batch.min(DISTINCT_IMAGES);
+    let images = if case.identity.train { case.identity.batch } else { case.identity.batch.min(DISTINCT_IMAGES) };
     let (weights, outputs) = match &mut case.subject {
+        Subject::Training(model, drill) => {
+            let sums = drill.learner.step(&drill.examples, 1.0)?;
+            case.input = drill.learner.input()?.chunks(4).flat_map(|pixel| &pixel[..3]).copied().collect();
+            let rows = drill.examples.iter().enumerate().flat_map(|(image, example)| {
+                example
+                    .truths
+                    .iter()
+                    .map(move |truth| [&[image as f32, truth.class as f32][..], &truth.bounds].concat())
+            });
+            let (rows, loss) = (Vec::from_iter(rows), drill.settings().loss().terms(&sums));
+            (model.weights(), vec![("truths", vec![rows.len(), 6], rows.concat()), ("loss", vec![3], loss.into())])
+        }
         Subject::Model(whole) => {
             whole.detector.runner().run()?;
             let Predictions { anchors, classes, boxes, scores } = whole.detector.runner().predictions()?;

@@ -10,11 +10,13 @@ mod tables;
 mod timing;
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use gdfc::{Architecture, Ceilings, DetectorOptions, ImageSize, Model, Runner};
+use gdfc::data::DataSet;
+use gdfc::train::Resources;
+use gdfc::{Architecture, Ceilings, Detector, DetectorOptions, ImageSize, Model, Runner};
 use tempfile::NamedTempFile;
 
 use crate::files::ReportOptions;
@@ -23,7 +25,9 @@ use crate::options::{
     DeviceOptions, SourceOptions, ThresholdOptions, WrongUsage, count_up_to, seeded_model, trained_model,
 };
 use crate::terminal;
-use case::Case;
+use crate::train::drill::{self, Drill, DrillOptions};
+use crate::train::{Cache, cache};
+use case::{Case, Identity, Subject};
 use cold_start::ColdStart;
 use compare::Earlier;
 use entry::{Entry, Settings};
@@ -32,12 +36,14 @@ use timing::Schedule;
 const FILES: [&str; 1] = ["bench.json"];
 const DEFAULT_MODELS: [&str; 2] = ["gdfc-yolo-s", "yolo11-s"];
 
-/// Time models side by side: the network alone, from a frame to its boxes, and from a file to its boxes
+/// Time models side by side: the network alone, from a frame to its boxes, and from a file to its boxes; or a
+/// training step
 #[derive(Args)]
 #[command(after_help = "Examples:\n  gdfc bench\n  \
                         gdfc bench --model gdfc-yolo-n yolo11-n --batch 1,8 --json > old.json\n  \
                         gdfc bench --weights best.safetensors --source field.jpg --fps 30\n  \
-                        gdfc bench --ops --batch 32")]
+                        gdfc bench --ops --batch 32\n  \
+                        gdfc bench --train --model gdfc-yolo-n yolo11-n --imgsz 224")]
 pub struct Bench {
     /// Architectures, with seeded weights unless --weights gives a file for each. The last is the baseline
     /// [default: gdfc-yolo-s yolo11-s]
@@ -56,9 +62,9 @@ pub struct Bench {
     #[arg(long, value_name = "SIZE", num_args = 1.., value_delimiter = ',')]
     imgsz: Vec<ImageSize>,
 
-    /// Batch sizes
+    /// Batch sizes; 16 with --train
     #[arg(long, value_name = "N", num_args = 1.., value_delimiter = ',', default_value = "1")]
-    #[arg(value_parser = count_up_to(Runner::MAX_BATCH))]
+    #[arg(value_parser = count_up_to(Runner::MAX_BATCH), default_value_if("train", "true", drill::BATCH))]
     batch: Vec<usize>,
 
     #[command(flatten)]
@@ -70,12 +76,19 @@ pub struct Bench {
     #[command(flatten)]
     thresholds: ThresholdOptions,
 
+    #[command(flatten)]
+    drill: DrillOptions,
+
+    /// With --train, the gigabytes of decoded photos to keep, as in gdfc train; false streams all [default: ram]
+    #[arg(long, value_name = "GB", value_parser = cache, requires = "train")]
+    cache: Option<Cache>,
+
     /// Time dynamic convolution, SCSA, DySample and wavelet convolution alone, at each shape that the models give them
-    #[arg(long, conflicts_with_all = ["weights", "source", "fps", "conf", "iou", "max_det"])]
+    #[arg(long, conflicts_with_all = ["weights", "source", "train", "fps", "conf", "iou", "max_det"])]
     ops: bool,
 
     /// Also feed frames at this rate, as a camera does, and time each from its arrival
-    #[arg(long, value_name = "RATE", value_parser = frame_rate)]
+    #[arg(long, value_name = "RATE", value_parser = frame_rate, conflicts_with = "train")]
     fps: Option<f64>,
 
     /// Take each time from at least this many runs
@@ -136,6 +149,11 @@ impl Bench {
         if self.model.is_empty() && self.weights.is_empty() {
             self.model = DEFAULT_MODELS.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
         }
+        let set = self.drill.set()?;
+        if let Some(set) = set.as_ref().filter(|_| self.weights.is_empty()) {
+            self.nc = Some(set.names.len());
+        }
+        let began = Instant::now();
         let machine = Machine::of(&self.device)?;
         let options = |&(_, image_size, batch): &Combination| DetectorOptions {
             device: machine.device,
@@ -147,7 +165,7 @@ impl Bench {
         let combinations = self.combinations();
         if let Some(index) = self.cold_start_of {
             let combination = combinations.get(index).context("there is no such case")?;
-            return ColdStart::perform(&self.load(combination.0)?.0, &options(combination), &self.source.photo()?);
+            return self.start_cold(combination.0, &options(combination), set.as_ref(), began);
         }
 
         let models = (0..self.model_count()).map(|index| self.load(index)).collect::<Result<Vec<_>>>()?;
@@ -160,6 +178,8 @@ impl Bench {
             let ((model, weights), options) = (&models[combination.0], options(combination));
             if self.ops {
                 ops::add_cases(&mut cases, model, &options)?;
+            } else if self.drill.train {
+                cases.push(self.training_case(model, weights, &options, set.as_ref())?);
             } else {
                 cases.push(Case::of_model(model, weights, &options, &photo, file)?);
             }
@@ -170,19 +190,26 @@ impl Bench {
         }
 
         let ceilings = if self.ops { Ceilings::measure(machine.device, machine.threads)? } else { None };
-        let settings = Settings::new(&self.schedule(), thresholds, self.source.source.as_deref());
+        let settings = Settings::new(
+            &self.schedule(),
+            Some(thresholds).filter(|_| !self.drill.train),
+            self.source.source.as_deref(),
+        );
         let describe = |case: &Case| Entry::new(case, &machine, &settings, ceilings);
+        let is_timed = machine.times_withheld.is_none();
         if self.lockstep {
-            return lockstep::serve(&mut cases, describe, machine.times_withheld.is_none());
+            let mut entries: Vec<_> = cases.iter().map(describe).collect();
+            if self.drill.train {
+                self.add_cold_starts(&mut entries, is_timed)?;
+            }
+            return lockstep::serve(&mut cases, entries, is_timed);
         }
         self.measure(&mut cases, &machine)?;
         let mut entries: Vec<_> = cases.iter().map(describe).collect();
         // The card gets its memory back before other processes ask for theirs.
         drop(cases);
         if !self.ops {
-            for (index, entry) in entries.iter_mut().enumerate() {
-                entry.cold_start = Some(ColdStart::measure(index, machine.times_withheld.is_none())?);
-            }
+            self.add_cold_starts(&mut entries, is_timed)?;
             entry::add_speedups(&mut entries, combinations.len() / models.len());
         }
 
@@ -193,6 +220,40 @@ impl Bench {
         let saved = self.report.write(&FILES, || Ok([serde_json::to_vec_pretty(&entries)?]));
         let shown = if self.json { terminal::print_json(&entries) } else { terminal::print(tables::text(&entries)) };
         earlier.map_or(Ok(()), |earlier| earlier.check(&entries, self.tolerance)).and(saved).and(shown)
+    }
+
+    fn training_case(
+        &self,
+        model: &Model,
+        weights: &str,
+        options: &DetectorOptions,
+        set: Option<&DataSet>,
+    ) -> Result<Case> {
+        let DetectorOptions { device, threads, image_size, batch, .. } = *options;
+        let resources = Resources { device, threads, cache: self.cache.and_then(|cache| cache.0) };
+        let drill = Drill::new(model, image_size.unwrap_or(model.image_size()), batch, set, &self.drill, &resources)?;
+        let identity = Identity { train: true, ..Identity::of(model, options) };
+        Case::new(identity, weights, Subject::Training(model.clone(), drill.into()), Vec::new())
+    }
+
+    fn add_cold_starts(&self, entries: &mut [Entry], is_timed: bool) -> Result<()> {
+        for (index, entry) in entries.iter_mut().enumerate() {
+            // The time to a first training step would be mostly that of reading or drawing photos.
+            entry.cold_start = Some(ColdStart::measure(index, is_timed && !self.drill.train)?);
+        }
+        Ok(())
+    }
+
+    fn start_cold(&self, model: usize, options: &DetectorOptions, set: Option<&DataSet>, began: Instant) -> Result<()> {
+        if self.drill.train {
+            let step = || self.training_case(&self.load(model)?.0, "", options, set)?.run_untimed();
+            return ColdStart::perform(options.device, began, step);
+        }
+        ColdStart::perform(options.device, began, || {
+            let mut detector = Detector::new(&self.load(model)?.0, options)?;
+            detector.detect_batch(&vec![self.source.photo()?.frame(); options.batch])?;
+            Ok(detector)
+        })
     }
 
     fn model_count(&self) -> usize {
@@ -226,7 +287,7 @@ impl Bench {
             terminal::note(format_args!("each case runs once and its times are withheld: {why}"));
             return cases.iter_mut().try_for_each(Case::run_untimed);
         }
-        if self.weights.is_empty() && !self.ops {
+        if self.weights.is_empty() && !self.ops && !self.drill.train {
             terminal::note(
                 "warning: the weights are seeded: network times hold, but the others depend on what is found",
             );

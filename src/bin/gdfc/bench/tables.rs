@@ -5,9 +5,9 @@ use super::entry::{Entry, Latency};
 use crate::terminal::{self, figure, printable, sides};
 
 pub fn text(entries: &[Entry]) -> String {
-    let tables =
-        if entries[0].traffic.is_some() { ops(entries) } else { format!("{}\n\n{}", stages(entries), starts(entries)) };
-    let machine = &entries[0].machine;
+    let Entry { traffic, identity, machine, .. } = &entries[0];
+    let second = if identity.train { memory } else { starts };
+    let tables = if traffic.is_some() { ops(entries) } else { format!("{}\n\n{}", stages(entries), second(entries)) };
     format!("{tables}\n\n{}: {}", machine.device, printable(&machine.name()))
 }
 
@@ -23,14 +23,14 @@ fn stages(entries: &[Entry]) -> String {
             let (imgsz, batch) = (sides(&identity.imgsz), identity.batch.to_string());
             rows.push([identity.model.clone(), stage, imgsz, batch, median, p90, p99, figure(rate, 1), remark]);
         };
-        for stage in Stage::ALL {
+        for stage in identity.stages() {
             let latency = entry.latency(stage);
             let ratio =
                 speedup.as_ref().and_then(|speedup| Some(format!("{:.2}x {}", speedup.of(stage)?, speedup.baseline)));
             add(
                 stage.name().into(),
                 latency,
-                latency.median.map(|time| 1e3 * identity.batch as f64 / time),
+                latency.typical().map(|time| 1e3 * identity.batch as f64 / time),
                 ratio.unwrap_or_default(),
             );
         }
@@ -44,12 +44,31 @@ fn stages(entries: &[Entry]) -> String {
 fn starts(entries: &[Entry]) -> String {
     let rows = entries.iter().filter_map(|Entry { identity, weights, cold_start, .. }| {
         let start = cold_start.as_ref()?;
-        let [host, card] = [start.peak_host_bytes, start.peak_card_bytes]
-            .map(|bytes| figure(bytes.map(|bytes| bytes as f64 / 1e6), 1));
+        let [host, card] = [start.peak_host_bytes, start.peak_card_bytes].map(megabytes);
         let (imgsz, batch) = (sides(&identity.imgsz), identity.batch.to_string());
-        Some([identity.model.clone(), weights.clone(), imgsz, batch, figure(start.cold_start_ms, 0), host, card])
+        let [whole, context] = [start.cold_start_ms, start.context_ms].map(|time| figure(time, 0));
+        Some([identity.model.clone(), weights.clone(), imgsz, batch, whole, context, host, card])
     });
-    terminal::table(["model", "weights", "imgsz", "batch", "cold start ms", "peak host MB", "peak card MB"], 2, rows)
+    terminal::table(
+        ["model", "weights", "imgsz", "batch", "cold start ms", "of it context", "peak host MB", "peak card MB"],
+        2,
+        rows,
+    )
+}
+
+fn memory(entries: &[Entry]) -> String {
+    let rows = entries.iter().filter_map(|Entry { identity, workload, cold_start, .. }| {
+        let (workload, start) = (workload.as_ref()?, cold_start.as_ref()?);
+        let [need, host, card] =
+            [Some(workload.memory_need_bytes as usize), start.peak_host_bytes, start.peak_card_bytes].map(megabytes);
+        let (imgsz, batch) = (sides(&identity.imgsz), identity.batch.to_string());
+        Some([identity.model.clone(), workload.arithmetic.clone(), imgsz, batch, need, host, card])
+    });
+    terminal::table(["model", "arithmetic", "imgsz", "batch", "planned MB", "peak host MB", "peak card MB"], 2, rows)
+}
+
+fn megabytes(bytes: Option<usize>) -> String {
+    figure(bytes.map(|bytes| bytes as f64 / 1e6), 1)
 }
 
 fn ops(entries: &[Entry]) -> String {

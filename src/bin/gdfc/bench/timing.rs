@@ -1,13 +1,18 @@
 //! Times all cases in turns, so that a change in clock speed or load falls on each alike.
 
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::case::{Case, Series, Stage};
+use super::case::{Case, Series, Stage, Subject};
+use crate::train::drill::Drill;
 
 /// Long enough that most runs of a fast case find the caches warm, and short against a drift in clock speed.
 const TURN: Duration = Duration::from_millis(50);
+
+/// A loader plans a batch of cached photos in microseconds, which would give millions of samples.
+const SHORTEST_SAMPLE: Duration = Duration::from_millis(1);
 
 /// The least that each stage of each case gets.
 pub struct Schedule {
@@ -29,15 +34,42 @@ impl Schedule {
     pub fn measure(&self, cases: &mut [Case]) -> Result<()> {
         round(cases, self.warm_up)?;
         cases.iter_mut().for_each(|case| case.series = Default::default());
-        let is_done = |case: &Case| case.stages().iter().all(|&stage| self.is_met_by(&case.series[stage as usize]));
+        let is_done = |case: &Case| case.stages().iter().all(|&stage| self.is_met_by(&case.series[stage.place()]));
         while !cases.iter().all(is_done) {
             round(cases, TURN.min(self.duration))?;
         }
-        // The idle time between frames is the point here, so no other case may fill it.
+        // The idle time between frames is the point here, so no other case may fill it. Nor may a loader get a rest.
         for case in cases {
             case.paced = self.fps.map(|fps| self.pace(case, fps)).transpose()?;
+            if let Subject::Training(_, drill) = &mut case.subject {
+                for stage in Stage::TRAINING.into_iter().filter(|stage| stage.is_streamed()) {
+                    case.series[stage.place()] = self.stream(drill, stage)?;
+                }
+            }
         }
         Ok(())
+    }
+
+    /// Each sample runs from the end of one batch to the end of the next, or over so many that it lasts a millisecond.
+    fn stream(&self, drill: &mut Drill, stage: Stage) -> Result<Series> {
+        let (mut series, start, mut last, mut batches) = (Series::default(), Instant::now(), None, 0);
+        drill.feed(stage == Stage::LoadingAndStep, || {
+            let now = Instant::now();
+            match last {
+                Some(before) => {
+                    batches += 1;
+                    series.batches += 1;
+                    let span: Duration = now - before;
+                    if span >= SHORTEST_SAMPLE {
+                        series.samples.push(span / std::mem::take(&mut batches));
+                        (series.spent, last) = (series.spent + span, Some(now));
+                    }
+                }
+                None => last = (now - start >= self.warm_up).then_some(now),
+            }
+            if self.is_met_by(&series) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        Ok(series)
     }
 
     fn is_met_by(&self, series: &Series) -> bool {
@@ -76,7 +108,7 @@ pub fn turn(case: &mut Case, stage: Stage, length: Duration) -> Result<()> {
     let start = Instant::now();
     loop {
         let time = case.time(stage)?;
-        let series = &mut case.series[stage as usize];
+        let series = &mut case.series[stage.place()];
         series.samples.push(time);
         if start.elapsed() >= length {
             series.spent += start.elapsed();

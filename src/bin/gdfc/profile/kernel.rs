@@ -81,11 +81,22 @@ impl Kernel {
         }
     }
 
+    /// A launch of a training step, in which each layer is a launch or more of its own.
+    pub fn of_training(index: usize, mut launch: LaunchInfo, graph: &Graph) -> Self {
+        let is_vector = |node: &Node| matches!(node.op, Op::Depthwise(_) | Op::Wavelet(_) | Op::Scsa(_));
+        let is_dense = !graph.nodes().iter().any(|node| launch.layers.contains(&node.layer) && is_vector(node));
+        launch.layers.retain(|layer| !layer.is_empty());
+        launch.layers.iter_mut().for_each(|layer| layer.truncate(layer.trim_end_matches(".conv").len()));
+        let kernel = Self::new(index, launch, graph, 0);
+        Self { matrix_flops: if is_dense { kernel.flops } else { 0 }, ..kernel }
+    }
+
     pub fn set_time(&mut self, time: Duration, ceilings: &Ceilings) {
         self.microseconds = Some(microseconds(time));
         if self.skips_weak_boxes {
             return;
         }
+        let time = time.max(Duration::from_nanos(1));
         self.roofline_share = Some(ceilings.floor(self.flops, self.bytes).div_duration_f64(time));
         let is_dense = ceilings.floor(self.flops, 0) > ceilings.floor(0, self.bytes);
         self.bound_by = Some(if is_dense { "arithmetic" } else { "memory" });

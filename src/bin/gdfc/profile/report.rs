@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::kernel::Kernel;
 use crate::machine::Machine;
 use crate::terminal::{self, figure, printable, sides};
+use crate::train::drill::Workload;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -16,15 +17,19 @@ pub struct Report {
     pub batch: usize,
     /// Height and width.
     pub imgsz: [usize; 2],
+    /// Only of a training step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub train: Option<Workload>,
     pub ceilings: Option<Ceilings>,
-    /// From frames to boxes, by a clock of its own. Null for one layer alone.
+    /// From frames to boxes, or of the whole training step, by a clock of its own. Null for one layer alone.
     pub frame_microseconds: Option<f64>,
     pub kernels: Vec<Kernel>,
 }
 
 impl Report {
     pub fn subject(&self) -> String {
-        format!("{} at {}, batch {}, on {}", self.model, sides(&self.imgsz), self.batch, self.machine.name())
+        let job = if self.train.is_some() { "training " } else { "" };
+        format!("{job}{} at {}, batch {}, on {}", self.model, sides(&self.imgsz), self.batch, self.machine.name())
     }
 
     pub fn text(&self) -> String {
@@ -36,8 +41,8 @@ impl Report {
             format!("work      {} launches, {gflops:.3} GFLOP, {megabytes:.1} MB", self.kernels.len()),
         ];
         if let Some(total) = self.kernels.iter().map(|kernel| kernel.microseconds).sum::<Option<f64>>() {
-            let whole =
-                self.frame_microseconds.map_or(String::new(), |whole| format!(", {whole:.1} us from frame to boxes"));
+            let span = if self.train.is_some() { "for the step" } else { "from frame to boxes" };
+            let whole = self.frame_microseconds.map_or(String::new(), |whole| format!(", {whole:.1} us {span}"));
             lines.push(format!("time      {total:.1} us in these launches{whole}"));
         }
         if let Some(Ceilings { flops_per_second, bytes_per_second }) = self.ceilings {

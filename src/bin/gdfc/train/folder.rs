@@ -2,7 +2,7 @@
 //! of them is put right when it resumes.
 
 use std::fs::{self, File, TryLockError};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,7 +10,7 @@ use gdfc::Photo;
 use gdfc::train::Checkpoint;
 
 use super::results;
-use crate::files::{create_folder, write_atomically};
+use crate::files::create_folder;
 
 const CHECKPOINT: &str = "checkpoint.bin";
 const SETTINGS: &str = "settings.json";
@@ -19,6 +19,8 @@ pub const LAST: &str = "last.safetensors";
 const TABLE: &str = "results.csv";
 const PLOT: &str = "results.svg";
 const BATCH: &str = "batch.jpg";
+/// Each file is written here first. The name is fixed, so that the next run can remove what a killed one left.
+const DRAFT: &str = ".gdfc-draft";
 pub const FILES: [&str; 7] = [CHECKPOINT, SETTINGS, BEST, LAST, TABLE, PLOT, BATCH];
 
 pub struct Folder {
@@ -49,7 +51,8 @@ impl Folder {
         if let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
             bail!("another run is writing to {}", path.display());
         }
-        Ok(Self { path: path.into(), _lock: lock })
+        let folder = Self { path: path.into(), _lock: lock };
+        folder.remove(DRAFT).map(|()| folder)
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -59,8 +62,17 @@ impl Folder {
     /// Leaves a file that already has these bytes alone, so that its date says when it changed.
     fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let path = self.file(name);
-        let is_same = name != CHECKPOINT && fs::read(&path).is_ok_and(|old| old == bytes);
-        if is_same { Ok(()) } else { write_atomically(&path, bytes, true) }
+        if name != CHECKPOINT && fs::read(&path).is_ok_and(|old| old == bytes) {
+            return Ok(());
+        }
+        let write = || -> io::Result<()> {
+            let mut draft = File::create_new(self.file(DRAFT))?;
+            draft.write_all(bytes)?;
+            // Or a power cut could leave the name to an empty file, in place of the last good one.
+            draft.sync_data()?;
+            fs::rename(self.file(DRAFT), &path)
+        };
+        write().inspect_err(|_| drop(self.remove(DRAFT))).with_context(|| format!("cannot write {}", path.display()))
     }
 
     fn remove(&self, name: &str) -> Result<()> {

@@ -1,5 +1,6 @@
 //! `gdfc train`: from a labelled set to a trained model.
 
+pub mod drill;
 pub mod folder;
 pub mod monitor;
 pub mod recipe;
@@ -79,9 +80,9 @@ pub struct Train {
 
 /// As [`Resources::cache`].
 #[derive(Clone, Copy)]
-struct Cache(Option<u64>);
+pub struct Cache(pub Option<u64>);
 
-fn cache(text: &str) -> Result<Cache> {
+pub fn cache(text: &str) -> Result<Cache> {
     Ok(Cache(match text.to_lowercase().as_str() {
         "ram" | "true" => None,
         "false" => Some(0),
@@ -102,7 +103,9 @@ impl Train {
         // The set is opened first where it is known, so that no folder is made inside it.
         let given_sets = self.data.as_ref().map(Sets::open).transpose()?;
         if let Some(sets) = &given_sets {
-            self.recipe.over(&Settings::default())?;
+            if !self.resume {
+                self.recipe.over(&Settings::default())?;
+            }
             for (set, name) in
                 [&sets.train, &sets.val].into_iter().flat_map(|set| folder::FILES.map(|name| (set, name)))
             {

@@ -114,7 +114,11 @@ impl Monitor {
         });
         self.bar.set_prefix(name);
         self.bar.set_message(text);
-        if self.stop().is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        match (self.stop(), progress) {
+            // A validation cannot be taken up half-way, so runs with less time than it takes would never get past it.
+            (None, _) | (Some(Stop::Time), Progress::Validating { .. }) => ControlFlow::Continue(()),
+            _ => ControlFlow::Break(()),
+        }
     }
 
     /// Takes the bar away until there is more progress.

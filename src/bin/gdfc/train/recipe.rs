@@ -185,8 +185,21 @@ fn with_default(option: Arg) -> Arg {
 }
 
 impl Recipe {
-    /// `base` with what was given in its place.
+    /// `base` with what was given in its place. What is given takes effect, or is refused.
     pub fn over(&self, base: &Settings) -> Result<Settings> {
+        let mut settings = self.merged(base)?;
+        if self.mosaic.is_some_and(|chance| chance > 0.0) && settings.close_mosaic >= settings.epochs {
+            let refusal = "--close-mosaic leaves no epoch for --mosaic: make it less than --epochs";
+            ensure!(self.close_mosaic.is_none(), WrongUsage(refusal.into()));
+            settings.close_mosaic = 0;
+        }
+        let has_no_warmup = settings.warmup_epochs == Some(0.0) || matches!(settings.warmup_steps, Some(0 | 1));
+        let idle = WrongUsage("--warmup-momentum and --warmup-bias-lr have no effect without a warm-up".into());
+        ensure!(!has_no_warmup || self.warmup_momentum.or(self.warmup_bias_lr).is_none(), idle);
+        Ok(settings)
+    }
+
+    fn merged(&self, base: &Settings) -> Result<Settings> {
         let mut merged = fields(base);
         merged.extend(fields(self));
         let settings: Settings = serde_json::from_value(merged.into())?;
@@ -203,7 +216,7 @@ impl Recipe {
             let conflict = || contradiction(&name.replace('_', "-"), plain(&value), had);
             ensure!(own.get(&name) == Some(&value), conflict());
         }
-        given.over(saved)
+        given.merged(saved)
     }
 }
 

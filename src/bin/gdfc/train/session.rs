@@ -11,10 +11,14 @@ use super::folder::Folder;
 use super::monitor::Monitor;
 use crate::terminal;
 
+/// Over its gain, the distribution loss is a mean of about 1, unless the anchors' matches add up to next to nothing.
+const UNMATCHED_LOSS: f64 = 0.02;
+
 /// Returns the checkpoint that is in the folder.
 pub fn run(trainer: &mut Trainer, folder: &Folder, monitor: &mut Monitor) -> Result<Checkpoint> {
     let mut saved = trainer.checkpoint()?;
     folder.save(&saved)?;
+    let mut has_warned = false;
     while trainer.ending().is_none() {
         monitor.begin_epoch(trainer.history().len() + 1, trainer.settings().epochs, trainer.settings().batch);
         let mut is_stopping = false;
@@ -34,6 +38,12 @@ pub fn run(trainer: &mut Trainer, folder: &Folder, monitor: &mut Monitor) -> Res
         }
         if let Some(epoch) = epoch {
             monitor.end_epoch(&epoch, saved.best_epoch() == Some(&epoch));
+            if epoch.losses[2] < UNMATCHED_LOSS * trainer.settings().dfl && !std::mem::replace(&mut has_warned, true) {
+                terminal::note(
+                    "warning: hardly any box is being matched, so little is learnt. If the objects are small, take a \
+                     larger --imgsz or start from trained --weights",
+                );
+            }
         }
         if monitor.stop().is_some() {
             break;
