@@ -127,6 +127,7 @@ fn compile_all(nvcc: &Path, archs: &[&str], out: &Path) -> Result<((u32, u32), V
         "norm",
         "sample",
         "score",
+        "sums",
         "update"
     ) {
         fs::write(out.join(format!("params/{name}.cuh")), format!("#pragma once\n{header}"))?;

@@ -9,26 +9,18 @@
 // Needs    Channels a head that are multiples of 8 and at most kKey and kValue.
 // Bound by latency at the 400 pixels of a 640 x 640 input.
 
-#include "common/vector.cuh"
-
-constexpr int kThreads = ATTENTION_WARPS * kWarpSize;
-
-DEVICE u32 pack(float low, float high) {
-  const __half2 pair = __floats2half2_rn(low, high);
-  return reinterpret_cast<const u32&>(pair);
-}
+#include "common/attention.cuh"
 
 template <int kKey, int kValue, int kSplit>
 struct Attention {
-  // A row holds a key and a value. It is an odd number of chunks long, so that ldmatrix meets no bank conflict.
-  static constexpr int kRowChunks = (kKey + kValue) / kChunk, kRowBytes = 16 * (kRowChunks + 1);
-  static constexpr int kStageBytes = ATTENTION_KEY_TILE * kRowBytes;
+  using Rows = HeadRows<kKey, kValue>;
+  static constexpr int kRowBytes = Rows::kRowBytes, kStageBytes = Rows::kTileBytes;
   // Groups of 16 keys that one warp takes of each tile.
   static constexpr int kKeyGroups = ATTENTION_KEY_TILE / 16 / kSplit;
   static constexpr int kBlockQueries = 16 * ATTENTION_WARPS / kSplit;
   // A warp's results for one query: the weighted values, the peak and the total weight, padded to spare the banks.
   static constexpr int kResultFloats = kValue + 8;
-  static_assert(kRowChunks % 2 == 0 && ATTENTION_WARPS * 16 * kResultFloats * 4 <= 2 * kStageBytes);
+  static_assert(ATTENTION_WARPS * 16 * kResultFloats * 4 <= 2 * kStageBytes);
 
   const AttentionParams& p;
   const int pixels = p.height * p.width, image_start = blockIdx.z * pixels;
@@ -49,18 +41,12 @@ struct Attention {
       queries[i] = {pair(0, 16 * i), pair(8, 16 * i), pair(0, 16 * i + 8), pair(8, 16 * i + 8)};
   }
 
-  // Eight neighbouring lanes take two chunks of four rows that lie two apart: whole sectors, and different banks.
   DEVICE void copy_tile(int first_key, u8* stage) const {
-    for (int item = threadIdx.x; item < ATTENTION_KEY_TILE * kRowChunks; item += kThreads) {
-      const int line = item / 2 % ATTENTION_KEY_TILE, row = (line & ~7) + line % 4 * 2 + line / 4 % 2;
-      const int chunk = item / (2 * ATTENTION_KEY_TILE) * 2 + item % 2;
-      const bool is_key = chunk < kKey / kChunk;
-      const int own = chunk * kChunk - (is_key ? 0 : kKey);
-      const bool exists = first_key + row < pixels && own < (is_key ? p.key_channels : p.value_channels);
-      const int channel = head_start + (is_key ? 1 : 2) * p.key_channels + own;
-      copy_async(stage + row * kRowBytes + 16 * chunk, at(p.input, image_start + first_key + row, channel), exists);
-    }
-    commit_copies();
+    const auto part = [&](int first, int channels) {
+      return HeadPart{{at(p.input, image_start, head_start + first), p.input.pitch}, channels};
+    };
+    Rows::copy(part(p.key_channels, p.key_channels), part(2 * p.key_channels, p.value_channels), first_key, pixels,
+               stage);
   }
 
   // Takes in this warp's keys of one tile, of which at least one exists.
@@ -70,13 +56,7 @@ struct Attention {
 #pragma unroll
     for (int group = 0; group < kKeyGroups; ++group) {
       if (group >= groups) break;
-#pragma unroll
-      for (int i = 0; i < kKey / 16; ++i) {
-        const uint4 keys =
-            load_matrices(rows + (16 * group + lane / 16 * 8 + lane % 8) * kRowBytes + 32 * i + lane / 8 % 2 * 16);
-        mma(scores[2 * group], queries[i], keys.x, keys.y);
-        mma(scores[2 * group + 1], queries[i], keys.z, keys.w);
-      }
+      Rows::dot(scores[2 * group], scores[2 * group + 1], queries, rows + 16 * group * kRowBytes);
     }
 
 #pragma unroll
@@ -104,15 +84,7 @@ struct Attention {
 #pragma unroll
     for (int group = 0; group < kKeyGroups; ++group) {
       if (group >= groups) break;
-      const float (&low)[4] = scores[2 * group], (&high)[4] = scores[2 * group + 1];
-      const uint4 weights{pack(low[0], low[1]), pack(low[2], low[3]), pack(high[0], high[1]), pack(high[2], high[3])};
-#pragma unroll
-      for (int i = 0; i < kValue / 16; ++i) {
-        const uint4 values =
-            load_matrices_transposed(rows + (16 * group + lane % 16) * kRowBytes + 2 * kKey + 32 * i + lane / 16 * 16);
-        mma(sums[2 * i], weights, values.x, values.y);
-        mma(sums[2 * i + 1], weights, values.z, values.w);
-      }
+      Rows::mix(sums, scores[2 * group], scores[2 * group + 1], rows + 16 * group * kRowBytes + 2 * kKey);
     }
   }
 
@@ -151,6 +123,9 @@ struct Attention {
       total += share * states[i].y;
     }
 
+    if (p.log_totals && channel == 0)
+      p.log_totals[(blockIdx.z * gridDim.y + blockIdx.y) * pixels + query] = peak + __log2f(total);
+
     const int output_channel = blockIdx.y * p.value_channels + channel;
     if (p.position.weight) {
       result = load<Floats<4>>(p.position.bias + output_channel);
@@ -186,14 +161,14 @@ struct Attention {
     __syncthreads();  // The results overwrite the stages.
     publish();
     __syncthreads();
-    for (int item = threadIdx.x; item < kBlockQueries * kValue / 4; item += kThreads)
+    for (int item = threadIdx.x; item < kBlockQueries * kValue / 4; item += kAttentionThreads)
       finish(item / (kValue / 4), item % (kValue / 4) * 4);
   }
 };
 
-#define DEFINE_KERNEL(key, value, split)                                                                      \
-  extern "C" __global__ __launch_bounds__(                                                                    \
-      kThreads, 3) void attention_##key##x##value##_split##split(const __grid_constant__ AttentionParams p) { \
-    Attention<key, value, split>{p}.run();                                                                    \
+#define DEFINE_KERNEL(key, value, split)                                                                               \
+  extern "C" __global__ __launch_bounds__(                                                                             \
+      kAttentionThreads, 3) void attention_##key##x##value##_split##split(const __grid_constant__ AttentionParams p) { \
+    Attention<key, value, split>{p}.run();                                                                             \
   }
 FOR_EACH_ATTENTION_SHAPES(DEFINE_KERNEL)

@@ -63,7 +63,7 @@ struct ImplicitGemm {
 
   DEVICE void multiply() {
     // The first weights are on their way while the kernel before this one may still be running.
-    const Im2col<kPixels, kThreads> input(p, first_pixel);
+    const Im2col<kPixels, kThreads, true> input(p, first_pixel);
     for (int i = 0; i < min(kStages - 1, depth_tiles); ++i) copy_weights(i, shared_bytes + i * kStageBytes);
     wait_for_inputs();
 #pragma unroll 1

@@ -53,10 +53,11 @@ DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%
 // Eight swizzled rows of 128 bytes. A matrix for wgmma starts at a multiple of this.
 constexpr int kSwizzleBytes = 1024;
 
-// Tells wgmma of a matrix whose 128-byte rows run along the depth. Adding 2 moves it on by one step of 16.
-DEVICE u64 describe_matrix(u32 start) {
+// Tells wgmma of a matrix in 128-byte rows. If they run along the depth, adding 2 moves it on by one step of 16. If it
+// is turned, the depth runs down the rows, and each 64 of its other side lie `slab_bytes` after the last.
+DEVICE u64 describe_matrix(u32 start, u32 slab_bytes = 0) {
   constexpr u64 kWidestSwizzle = 1;
-  return kWidestSwizzle << 62 | u64(kSwizzleBytes / 16) << 32 | start / 16;
+  return kWidestSwizzle << 62 | u64(kSwizzleBytes / 16) << 32 | slab_bytes / 16 << 16 | start / 16;
 }
 
 // Keeps the compiler from moving other uses of the sums past this point, and so among the products.
@@ -83,17 +84,17 @@ DEVICE void wait_for_products() {
       COLUMN_SUMS(tiles[group].sums[row][2]), COLUMN_SUMS(tiles[group].sums[row][3])
 
 // Starts adding A (64 x 16) times B (16 x 32 kGroups) to one row of the tiles. Each warp of the warpgroup gets 16 of
-// A's rows, laid out among its lanes as by mma.
-template <int kRows, int kGroups>
+// A's rows, laid out among its lanes as by mma. Both matrices are turned, or neither.
+template <bool kTurned = false, int kRows, int kGroups>
 DEVICE void start_product(WarpTile<kRows, 4> (&tiles)[kGroups], int row, u64 a, u64 b) {
   if constexpr (kGroups == 2) {
     asm volatile(
         "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {"
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
         "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-        "}, %32, %33, 1, 1, 1, 0, 0;"
+        "}, %32, %33, 1, 1, 1, %34, %34;"
         : GROUP_SUMS(0), GROUP_SUMS(1)
-        : "l"(a), "l"(b));
+        : "l"(a), "l"(b), "n"(int(kTurned)));
   } else {
     static_assert(kGroups == 4);
     asm volatile(
@@ -102,8 +103,8 @@ DEVICE void start_product(WarpTile<kRows, 4> (&tiles)[kGroups], int row, u64 a, 
         "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
         "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
         "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-        "}, %64, %65, 1, 1, 1, 0, 0;"
+        "}, %64, %65, 1, 1, 1, %66, %66;"
         : GROUP_SUMS(0), GROUP_SUMS(1), GROUP_SUMS(2), GROUP_SUMS(3)
-        : "l"(a), "l"(b));
+        : "l"(a), "l"(b), "n"(int(kTurned)));
   }
 }

@@ -11,8 +11,9 @@ static_assert(kTileRowBytes == 128, "the swizzle spreads eight chunks over the b
 
 DEVICE int swizzled_offset(int row, int chunk) { return row * kTileRowBytes + (chunk ^ row % 8) * 16; }
 
-// A thread copies the same chunk column of every kRowStride-th row, so it works out each row's corner once.
-template <int kPixels, int kThreads>
+// A thread copies the same chunk column of every kRowStride-th row, so it works out each row's corner once. Only a
+// filter of three rows is padded. Without kCoarse, no channels may come from a map of half the size.
+template <int kPixels, int kThreads, bool kCoarse>
 struct Im2col {
   static constexpr int kRowStride = kThreads / kTileChunks;
   static constexpr int kRows = kPixels / kRowStride;
@@ -24,7 +25,7 @@ struct Im2col {
   u32 inside[kRows];
 
   DEVICE Im2col(const GemmParams& p, int first_pixel) {
-    const int pad = p.tap_rows / 2;
+    const int pad = p.tap_rows / 3;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       const u32 pixel = first_pixel + threadIdx.x / kTileChunks + i * kRowStride;
@@ -48,16 +49,17 @@ struct Im2col {
     const int tap = chunk / p.by_tap_chunks, tap_chunk = chunk - tap * p.tap_chunks;
     const int tap_row = tap / p.by_tap_columns, tap_column = tap - tap_row * p.tap_columns;
     const u32 needed = tap_row < p.tap_rows ? 1 << tap_row | 16 << tap_column : ~0u;
-    const bool coarse = tap_chunk < p.coarse_chunks;
-    const Map source =
-        coarse ? Map{at(p.coarse, 0, tap_chunk * kChunk), p.coarse.pitch}
-               : Map{at(p.input, tap_row * p.input_width + tap_column, (tap_chunk - p.coarse_chunks) * kChunk),
-                     p.input.pitch};
+    const bool coarse = kCoarse && tap_chunk < p.coarse_chunks;
+    const Map source = coarse
+                           ? Map{at(p.coarse, 0, tap_chunk * kChunk), p.coarse.pitch}
+                           : Map{at(p.input, 0, (tap_chunk - (kCoarse ? p.coarse_chunks : 0)) * kChunk), p.input.pitch};
+    // Unsigned, or the compiler widens the sum and takes a 64-bit product for each row.
+    const u32 shift = tap_row * p.input_width + tap_column;
     u8* target = tile + swizzled_offset(threadIdx.x / kTileChunks, column);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      copy_async(target + i * kRowStride * kTileRowBytes, at(source, coarse ? coarse_pixels[i] : corners[i], 0),
-                 (inside[i] & needed) == needed);
+      copy_async(target + i * kRowStride * kTileRowBytes,
+                 at(source, coarse ? coarse_pixels[i] : int(corners[i] + shift), 0), (inside[i] & needed) == needed);
     }
   }
 };

@@ -4,9 +4,10 @@
 #include "common/vector.cuh"
 #include "params/common.cuh"
 
-// Stores 8 channels of one pixel, or adds them to what is there.
-DEVICE void deliver(const TargetMap& target, int pixel, int channel, Floats<kChunk> values) {
+// Stores some channels of one pixel, or adds them to what is there.
+template <int kCount = kChunk>
+DEVICE void deliver(const TargetMap& target, int pixel, int channel, Floats<kCount> values) {
   f16* place = at(target.map, pixel, channel);
-  if (target.add) accumulate(values, load_widened<kChunk>(place));
+  if (target.add) accumulate(values, load_widened<kCount>(place));
   store(place, narrow(values));
 }

@@ -362,6 +362,8 @@ kernel_structs! {
         scale: f32,
         /// `[tap][channel]`, or null.
         position: AffinePair,
+        /// For a gradient, or null. `[image][head][query]`: log2 of what its softmax divides by.
+        log_totals: Ptr<f32>,
     }
 
     struct PoolParams {

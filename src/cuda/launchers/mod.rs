@@ -1,7 +1,7 @@
 //! One launcher a kernel file. Each lists the ways in which its kernel can run some ops, and builds the one that is
 //! picked.
 
-mod attention;
+pub mod attention;
 mod chain;
 pub mod compare;
 mod conv_implicit_gemm;

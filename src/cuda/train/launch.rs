@@ -5,6 +5,7 @@ use std::any::Any;
 use bytemuck::Zeroable;
 
 use super::params::TargetMap;
+use crate::Error;
 use crate::cuda::Card;
 use crate::cuda::abi::{Map, Ptr};
 use crate::cuda::program::{Config, Summary};
@@ -180,9 +181,25 @@ impl<'a> Builder<'a> {
         let mut binder =
             Binder { extents: &self.extents, addresses: &Addresses::default(), touched: Touched::default() };
         params(&mut binder);
-        let next = Summary { layers: self.summary.layers.clone(), ..Summary::default() };
-        let (summary, touched) = (std::mem::replace(&mut self.summary, next), binder.touched);
+        let (touched, summary) = (binder.touched, self.take_summary());
         self.launches.push(Launch { config, summary, touched, bind: Box::new(move |binder| Box::new(params(binder))) });
+    }
+
+    /// A launch that prepares for the next, and leaves the summary to it.
+    pub fn prepare<P: Any + Send>(&mut self, config: Config, params: impl Fn(&mut Binder) -> P + Send + 'static) {
+        let summary = self.take_summary();
+        self.launch(config, params);
+        self.summary = summary;
+    }
+
+    fn take_summary(&mut self) -> Summary {
+        let next = Summary { layers: self.summary.layers.clone(), ..Summary::default() };
+        std::mem::replace(&mut self.summary, next)
+    }
+
+    /// The error for a step that no kernel can run.
+    pub fn unsupported(&self, problem: impl Into<String>) -> Error {
+        Error::Unsupported { layer: self.summary.layers.concat(), problem: problem.into() }
     }
 }
 

@@ -24,18 +24,24 @@ pub fn lower(program: &Program, card: &Card) -> Result<Schedule> {
 }
 
 fn lower_steps(builder: &mut Builder, steps: &[Step]) -> Result<()> {
-    for Step { layer, flops, work } in steps {
+    // What a convolution has summed for the step after it.
+    let mut measured = None;
+    for (index, Step { layer, flops, work }) in steps.iter().enumerate() {
         (builder.summary.layers, builder.summary.flops) = (vec![layer.clone()], *flops);
         match work {
             Work::Score(step) => score::lower(builder, step),
-            Work::Conv(step) => conv::forward(builder, step)?,
-            Work::ConvInputGradient(step) => conv::input_gradient(builder, step)?,
+            Work::Conv(step) => {
+                let next = steps.get(index + 1).map(|next| &next.work);
+                let measures = matches!(next, Some(Work::Moments(moments)) if moments.input == step.output);
+                measured = conv::forward(builder, step, measures)?;
+            }
+            Work::ConvInputGradient(step) => conv::input_gradient(builder, step),
             Work::ConvFilterGradient(step) => conv::filter_gradient(builder, step)?,
-            Work::Depthwise(step) => depthwise::forward(builder, step)?,
-            Work::DepthwiseFilterGradient(step) => depthwise::filter_gradient(builder, step)?,
-            Work::Moments(step) => norm::moments(builder, step)?,
-            Work::Normalise(step) => norm::forward(builder, step)?,
-            Work::NormaliseGradient(step) => norm::gradient(builder, step)?,
+            Work::Depthwise(step) => depthwise::forward(builder, step),
+            Work::DepthwiseFilterGradient(step) => depthwise::filter_gradient(builder, step),
+            Work::Moments(step) => norm::moments(builder, step, measured.take()),
+            Work::Normalise(step) => norm::forward(builder, step),
+            Work::NormaliseGradient(step) => norm::gradient(builder, step),
             Work::Attention(step) => attention::forward(builder, step)?,
             Work::AttentionGradient(step) => attention::gradient(builder, step)?,
             Work::Combine(step) => elementwise::combine(builder, step)?,

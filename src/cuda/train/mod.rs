@@ -20,6 +20,7 @@ mod sample;
 mod schedule;
 mod score;
 mod storage;
+mod sums;
 mod update;
 mod upload;
 

@@ -16,6 +16,7 @@ include!("max_pool.rs");
 include!("norm.rs");
 include!("sample.rs");
 include!("score.rs");
+include!("sums.rs");
 include!("update.rs");
 
 plain_data!(StepHeader: 24);

@@ -102,17 +102,18 @@ fn multiply(d: &mut Decoder) -> Result<Action> {
     let (b, keeps_sums) = (d.source::<u64>(2)?, d.source::<bool>(3)?);
     d.require(&format!("m64n{}k16", 2 * sums.len()))?;
     let settings = (4..d.operand_count()).map(|position| d.constant(position)).collect::<Result<Vec<_>>>()?;
-    let b_by_columns = match (a.len(), &settings[..]) {
-        (1, &[1, 1, 0, transposed]) | (4, &[1, 1, transposed]) if sums.len().is_multiple_of(4) => transposed == 1,
-        _ => return unsupported("a wgmma that negates a factor or transposes the first"),
+    let (a_by_columns, b_by_columns) = match (a.len(), &settings[..], sums.len() % 4) {
+        (1, &[1, 1, first, second], 0) => (first == 1, second == 1),
+        (4, &[1, 1, second], 0) => (false, second == 1),
+        _ => return unsupported("a wgmma that negates a factor"),
     };
     whole_warp!(|machine| {
         let quarter = machine.warp.index as u64 % 4;
         // As for `mma`: the upper and lower eight rows, for each half of the depth.
         let left: [[Matrix<f32>; 2]; 2] = if let [descriptor] = a[..] {
             let layout = Layout::read(machine, descriptor)?;
-            let upper = layout.matrices(machine, 2 * quarter, false, true)?;
-            let lower = layout.matrices(machine, 2 * quarter + 1, false, true)?;
+            let upper = layout.matrices(machine, 2 * quarter, a_by_columns, true)?;
+            let lower = layout.matrices(machine, 2 * quarter + 1, a_by_columns, true)?;
             [[upper[0], lower[0]], [upper[1], lower[1]]]
         } else {
             cast([0, 1, 2, 3].map(|index| machine.warp.registers.halves(a[index])))
