@@ -36,11 +36,10 @@ macro_rules! kernel_structs {
     };
 }
 
-/// Stands in for whichever of the three macros a file does not use.
+/// Stands in for the constants or variants of a file that has none.
 mod nothing {
     pub const CONSTANTS: &[(&str, usize)] = &[];
     pub const VARIANTS: &[(&str, &[&str])] = &[];
-    pub const STRUCTS: &[(&str, &[(&str, &str)])] = &[];
 }
 
 /// A file of parameters as C++.

@@ -100,14 +100,14 @@ DEVICE void leave_shares(const NormParams& p, const Place& place, Chunk firsts, 
 template <class Use>
 DEVICE void with_totals(const Shares& shares, const Use& use) {
   static_assert(SHARE_CHANNELS == 1 << 2);
-  const Place place({2, 0}, TOTAL_THREADS);
+  const Place place{{2}};
   wait_for_inputs();
   Floats<2> sums{};
-#pragma unroll 8
+#pragma unroll 16
   for (int block = place.row; block < shares.blocks; block += place.rows) {
     accumulate(sums, load<Floats<2>>(share_of(shares, block, place.group)));
   }
-  sums = sum_down<TOTAL_THREADS>(place, sums);
+  sums = sum_down(place, sums);
   if (place.row == 0) use(place.group, sums[0], sums[1]);
 }
 
@@ -117,7 +117,7 @@ DEVICE void with_totals(const Shares& shares, const Use& use) {
 
 // For a map that no dense convolution has just written.
 PASS(moments_shares) {
-  const Place place(p.columns);
+  const Place place{p.columns};
   wait_for_inputs();
   Chunk sums{}, squares{};
   for_each_pixel<false>(p, place, [&](int, const Chunk& input, const Chunk&) {
@@ -126,7 +126,7 @@ PASS(moments_shares) {
   leave_shares(p, place, sums, squares);
 }
 
-extern "C" __global__ __launch_bounds__(TOTAL_THREADS) void moments(const __grid_constant__ MomentsParams p) {
+extern "C" __global__ __launch_bounds__(COLUMN_THREADS) void moments(const __grid_constant__ MomentsParams p) {
   with_totals(p.shares, [&](int channel, float sum, float squares) {
     const float mean = sum / p.pixels, variance = fabsf(squares / p.pixels - mean * mean);
     p.mean[channel] = mean, p.variance[channel] = variance;
@@ -139,7 +139,7 @@ extern "C" __global__ __launch_bounds__(TOTAL_THREADS) void moments(const __grid
 }
 
 PASS(normalise) {
-  const Place place(p.columns);
+  const Place place{p.columns};
   wait_for_inputs();
   const Coefficients coefficients = coefficients_of(p, place);
   for_each_pixel<true>(p, place, [&](int pixel, const Chunk& input, const Chunk& residual) {
@@ -152,7 +152,7 @@ PASS(normalise) {
 
 // The sums of the gradient by the norm's output, and of that times the centred input.
 PASS(norm_gradient_shares) {
-  const Place place(p.columns);
+  const Place place{p.columns};
   wait_for_inputs();
   const Coefficients coefficients = coefficients_of<true>(p, place);
   Chunk sums{}, products{};
@@ -165,7 +165,7 @@ PASS(norm_gradient_shares) {
 }
 
 // Adds to the gradients of the weight and the bias, and overwrites the corrections.
-extern "C" __global__ __launch_bounds__(TOTAL_THREADS) void norm_gradient_totals(
+extern "C" __global__ __launch_bounds__(COLUMN_THREADS) void norm_gradient_totals(
     const __grid_constant__ NormTotalsParams p) {
   with_totals(p.shares, [&](int channel, float sum, float products) {
     const float inverse = inverse_deviation(p.norm, channel), share = -p.norm.weight[channel] * inverse / p.pixels;
@@ -176,7 +176,7 @@ extern "C" __global__ __launch_bounds__(TOTAL_THREADS) void norm_gradient_totals
 }
 
 PASS(norm_gradient) {
-  const Place place(p.columns);
+  const Place place{p.columns};
   wait_for_inputs();
   const Coefficients coefficients = coefficients_of(p, place);
   for_each_pixel<true>(p, place, [&](int pixel, const Chunk& input, const Chunk& flowing) {

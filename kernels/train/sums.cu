@@ -7,7 +7,7 @@
 #include "train/sums.cuh"
 
 extern "C" __global__ __launch_bounds__(COLUMN_THREADS) void add_parts(const __grid_constant__ AddPartsParams p) {
-  const Place place(p.columns);
+  const Place place{p.columns};
   wait_for_inputs();
   Floats<4> sums{};
   if (place.exists) {

@@ -2,44 +2,25 @@
 #pragma once
 
 #include "train/common.cuh"
+#include "train/team.cuh"
 
 #include "params/sums.cuh"
 
+static_assert(COLUMN_THREADS == TEAM_BLOCK);
+
 // A thread's place among its block's columns.
 struct Place {
-  int columns, rows, column, row, group;
-  bool exists;
-
-  DEVICE Place(Columns all, int threads = COLUMN_THREADS)
-      : columns(1 << all.bits),
-        rows(threads >> all.bits),
-        column(threadIdx.x & (columns - 1)),
-        row(threadIdx.x >> all.bits),
-        group(blockIdx.x * columns + column),
-        exists(group < all.groups) {}
+  const Columns all;
+  const int columns = 1 << all.bits, rows = COLUMN_THREADS >> all.bits;
+  const int column = threadIdx.x & (columns - 1), row = threadIdx.x >> all.bits;
+  const int group = blockIdx.x * columns + column;
+  const bool exists = group < all.groups;
 };
 
-// Adds up each column's values for the thread in its first row. The whole block must call it.
-template <int kThreads = COLUMN_THREADS, int kCount>
-DEVICE Floats<kCount> sum_down(const Place& place, Floats<kCount> values) {
-  __shared__ float warp_sums[kThreads / kWarpSize][kCount][kWarpSize];
-#pragma unroll 1
-  for (int bit = place.columns; bit < kWarpSize; bit *= 2) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) values[i] += __shfl_xor_sync(kAllLanes, values[i], bit);
-  }
-  __syncthreads();  // An earlier call's sums have been read.
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) warp_sums[warp_index()][i][lane_index()] = values[i];
-  __syncthreads();
-  if (place.row == 0) {
-#pragma unroll 1
-    for (int warp = 1; warp < kThreads / kWarpSize; ++warp) {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) values[i] += warp_sums[warp][i][place.column];
-    }
-  }
-  return values;
+// Adds up each column's values. The whole block must call it.
+template <int kCount>
+DEVICE Floats<kCount> sum_down(const Place& place, const Floats<kCount>& values) {
+  return sum_team({place.all.bits, kBlockBits - place.all.bits}, values);
 }
 
 DEVICE float* share_of(const Shares& shares, int block, u32 channel) {

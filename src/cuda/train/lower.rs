@@ -13,14 +13,14 @@ pub fn lower(program: &Program, card: &Card) -> Result<Schedule> {
     if matches!(forward.last(), Some(Step { work: Work::Score(_), .. })) {
         collage::lower(&mut builder);
     }
-    let collage = 0..builder.launches.len();
+    let collages = builder.launches.len();
     lower_steps(&mut builder, forward)?;
-    let forward = collage.end..builder.launches.len();
+    let forward = collages..builder.launches.len();
     lower_steps(&mut builder, backward)?;
     let backward = forward.end..builder.launches.len();
     update::lower(&mut builder);
     let update = backward.end..builder.launches.len();
-    Ok(Schedule::new(builder, Phases { collage, forward, backward, update }))
+    Ok(Schedule::new(builder, Phases { forward, backward, update }))
 }
 
 fn lower_steps(builder: &mut Builder, steps: &[Step]) -> Result<()> {

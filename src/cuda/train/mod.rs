@@ -2,7 +2,6 @@
 //!
 //! `lower` has each step's launcher add its launches to a `launch::Builder`. `schedule` orders those by what they touch
 //! and places their buffers, `storage` allocates them, and `engine` runs the graphs.
-#![allow(dead_code, unused_imports)]
 
 mod arrays;
 mod attention;

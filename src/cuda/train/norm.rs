@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use super::launch::{Binder, Builder, config};
 use super::params::{
     COLUMN_THREADS, Columns, MomentsParams, NORM_PIXELS, NORM_RESIDENT_BLOCKS, NormArrays, NormParams,
-    NormTotalsParams, SHARE_CHANNELS, TOTAL_THREADS,
+    NormTotalsParams, SHARE_CHANNELS,
 };
 use super::sums::ShareBuffer;
 use crate::cuda::abi::CHUNK;
@@ -74,7 +74,7 @@ fn arrays(binder: &mut Binder, norm: Norm) -> NormArrays {
 }
 
 fn totalling(kernel: &str, map: View) -> Config {
-    config(FILE, kernel, [map.channels / SHARE_CHANNELS, 1, 1], TOTAL_THREADS)
+    config(FILE, kernel, [map.channels / SHARE_CHANNELS, 1, 1], COLUMN_THREADS)
 }
 
 /// `measured` are the sums that the convolution before has taken, if there was one.

@@ -12,10 +12,9 @@ use crate::plan::schedule::{Arena, Order};
 /// maps that it reads could never be reused.
 const LONGEST_LAG: usize = 48;
 
-/// Which launches do what. They follow each other in this order.
+/// Which launches do what. They follow those that draw the collages, in this order.
 #[derive(Clone)]
 pub struct Phases {
-    pub collage: Range<usize>,
     pub forward: Range<usize>,
     pub backward: Range<usize>,
     pub update: Range<usize>,

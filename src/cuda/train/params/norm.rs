@@ -4,8 +4,6 @@ kernel_constants! {
     /// Pixels that a thread loads before it uses the first.
     NORM_PIXELS = 4;
     NORM_RESIDENT_BLOCKS = 2;
-    /// Of a block that adds up shares.
-    TOTAL_THREADS = 512;
 }
 
 kernel_structs! {
