@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+const TRAINS: bool = cfg!(feature = "train");
+
 /// Each kernel's name and its part of `cuobjdump`'s listing, once an architecture.
 fn dump(file: &str, option: &str) -> Vec<(String, String)> {
     let output = Command::new("cuobjdump").arg(option).arg(format!("{}/{file}.fatbin", env!("OUT_DIR"))).output();
@@ -13,20 +15,27 @@ fn dump(file: &str, option: &str) -> Vec<(String, String)> {
 #[test]
 #[ignore = "needs nvcc and cuobjdump: run scripts/test"]
 fn matrix_products_run_on_tensor_cores() {
-    for file in ["conv_implicit_gemm", "conv_chain", "attention", "dysample"] {
-        let kernels = dump(file, "-sass");
+    let training = ["train/conv", "train/conv_filter_gradient", "train/attention"].into_iter().filter(|_| TRAINS);
+    for file in ["conv_implicit_gemm", "conv_chain", "attention", "dysample"].into_iter().chain(training) {
+        let mut kernels = dump(file, "-sass");
+        kernels.retain(|(name, _)| name != "pack_filter");
         assert!(kernels.len() >= gdfc::cuda::compiled_architectures().len().max(1), "{file}");
-        kernels.iter().for_each(|(name, code)| assert!(code.contains("HMMA"), "{name}"));
+        kernels.iter().for_each(|(name, code)| assert!(code.contains("HMMA") || code.contains("HGMMA"), "{name}"));
     }
 }
 
 #[test]
 #[ignore = "needs nvcc and cuobjdump: run scripts/test"]
 fn no_kernel_spills() {
-    let sources = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")).unwrap();
-    let names: Vec<_> = sources.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
-    let kernels: Vec<_> =
-        names.iter().filter_map(|name| name.strip_suffix(".cu")).flat_map(|file| dump(file, "-res-usage")).collect();
+    let files = |folder: &'static str| {
+        let sources = std::fs::read_dir(format!("{}/kernels/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        sources.filter_map(move |entry| {
+            Some(format!("{folder}{}", entry.unwrap().file_name().to_str()?.strip_suffix(".cu")?))
+        })
+    };
+    let all = files("").chain(files("train/").filter(|_| TRAINS));
+    let kernels: Vec<_> = all.flat_map(|file| dump(&file, "-res-usage")).collect();
+    assert_eq!(kernels.iter().any(|(name, _)| name == "norm_gradient"), TRAINS);
     let spilling: Vec<_> =
         kernels.iter().filter(|(_, usage)| !usage.contains("STACK:0 ") || !usage.contains("LOCAL:0 ")).collect();
     assert!(kernels.len() > 20 && spilling.is_empty(), "of {}: {spilling:#?}", kernels.len());

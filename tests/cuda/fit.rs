@@ -24,3 +24,24 @@ fn every_launch_fits_its_card_and_dense_layers_get_tensor_core_kernels() {
         }
     }
 }
+
+#[test]
+#[cfg(feature = "train")]
+#[ignore = "needs a GPU or the simulator: run scripts/test"]
+fn every_training_launch_fits_its_card() {
+    use gdfc::gradient::{Learner, LearnerOptions};
+
+    // Between them they have the narrowest and the widest tiles, and every kind of step.
+    for name in ["gdfc-yolo-n", "pyolo-s", "yolo11-m"] {
+        let model = Model::seeded(name.parse().unwrap(), 80).unwrap();
+        let graph = model.graph("256".parse().unwrap());
+        for card in cuda::driver().unwrap().cards {
+            let options = LearnerOptions { device: Device::Cuda(card.ordinal), batch: 2, ..LearnerOptions::default() };
+            for launch in Learner::new(&graph, model.weights(), &options).unwrap().launches().unwrap() {
+                let gpu = launch.gpu.as_ref().unwrap();
+                let fits = gpu.shared_bytes <= card.shared_bytes_per_block && gpu.resident_blocks > 0;
+                assert!(fits, "{name} on {}: {launch:?}", card.name);
+            }
+        }
+    }
+}

@@ -89,6 +89,22 @@ fn the_turing_products_are_right() {
 }
 
 #[test]
+fn the_product_of_two_turned_factors_is_right() {
+    on("h100", || {
+        let (mut launch, facts) = load("sm90_turned", "both_turned", [M / 64, N.div_ceil(128)]);
+        let ([a, b], c) = (factors([K * M, K * N]), allocate(2 * M * N));
+        pass_tensors(&mut launch, &facts, [(upload(&a), &[K, M]), (upload(&b), &[K, N]), (c, &[M, N])], K);
+        launch.passes();
+
+        for (index, found) in download::<f16>(c, M * N).into_iter().enumerate() {
+            let (row, column) = (index / N, index % N);
+            let term = |k: usize| a[k * M + row].to_f32() * b[k * N + column].to_f32();
+            assert_eq!(found.to_f32(), (0..K).map(term).sum::<f32>(), "row {row}, column {column}");
+        }
+    });
+}
+
+#[test]
 fn the_convolution_by_shifted_boxes_is_right() {
     on("h100", || {
         // Every side is ragged against the boxes of 2 x 8 x 8 x 64.
