@@ -29,7 +29,6 @@ pub mod graph;
 mod launch;
 mod model;
 pub mod models;
-#[cfg(feature = "photos")]
 pub mod overlap;
 #[cfg(feature = "photos")]
 mod photo;
@@ -37,6 +36,7 @@ mod plan;
 mod runner;
 #[cfg(feature = "data")]
 pub mod score;
+mod tile;
 #[cfg(feature = "train")]
 pub mod train;
 pub mod verify;
@@ -53,3 +53,4 @@ pub use models::Architecture;
 #[cfg(feature = "photos")]
 pub use photo::{Detectors, Found, Photo};
 pub use runner::{FeatureMap, Runner, RunnerOptions};
+pub use tile::Tiling;

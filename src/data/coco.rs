@@ -11,18 +11,23 @@ use serde_json::value::RawValue;
 
 use super::fault::{file_error, list_paths, quoted};
 use super::folders::{folder_of, or_current};
+use super::limits::{self, AtMost};
 use super::sample::{Row, Units};
 use super::text::{self, LARGE_FILE_MIB};
 use super::{DataSet, Fault, Reader, Sample, Split};
-use crate::Result;
+use crate::{Model, Result};
+
+/// More than fit in the largest file, if each has a box.
+const MAX_ANNOTATIONS: usize = 20_000_000;
 
 #[derive(Deserialize)]
 struct File<'a> {
     #[serde(borrow)]
-    images: Vec<&'a RawValue>,
+    images: AtMost<&'a RawValue, { DataSet::MAX_PHOTOS }>,
     #[serde(borrow)]
-    annotations: Vec<&'a RawValue>,
-    categories: Vec<Category>,
+    annotations: AtMost<&'a RawValue, MAX_ANNOTATIONS>,
+    /// With room for the parents that are not classes.
+    categories: AtMost<Category, { 2 * Model::MAX_CLASSES }>,
 }
 
 #[derive(Deserialize)]
@@ -62,12 +67,12 @@ pub fn resembles(file: &Path) -> Result<bool> {
 
 pub fn read(file: &Path, reader: &mut Reader) -> Result<Split> {
     let text = text::read(file, LARGE_FILE_MIB)?;
-    let not_coco =
-        |error| file_error(file, format_args!("not COCO JSON with images, annotations and categories: {error}"));
-    let File { images, annotations, mut categories } = serde_json::from_str(&text).map_err(not_coco)?;
-    if images.len() > DataSet::MAX_PHOTOS {
-        return Err(file_error(file, format_args!("a split may have {} photos at most", DataSet::MAX_PHOTOS)));
-    }
+    let not_coco = |error| {
+        let cause = limits::explain(error);
+        file_error(file, format_args!("not COCO JSON with images, annotations and categories: {cause}"))
+    };
+    let File { images: AtMost(images), annotations: AtMost(annotations), categories: AtMost(mut categories) } =
+        serde_json::from_str(&text).map_err(not_coco)?;
     reader.places.insert(file.into());
     let annotations: Vec<_> = entries::<Annotation>(file, &text, "annotations", &annotations, &mut reader.faults);
 
@@ -99,6 +104,10 @@ pub fn read(file: &Path, reader: &mut Reader) -> Result<Split> {
         }
     }
     let mut samples: Vec<_> = samples.into_values().flatten().collect();
+    samples.retain(|Sample { photo, rows, .. }| {
+        let refuse = |problem| reader.faults.push(Fault::error(photo, None, problem));
+        limits::check_boxes(rows.iter()).map_err(refuse).is_ok()
+    });
     samples.sort_by_cached_key(|sample| sample.id.as_ref().map(order));
     let category_ids = classes.into_iter().zip(categories).map(|(class, category)| (class, category.id)).collect();
     Ok(Split { samples, category_ids, ..Split::default() })
@@ -116,7 +125,7 @@ fn entries<T: DeserializeOwned>(
     let parse = |(place, raw): (usize, &&RawValue)| {
         let line = line_at(raw.get().as_ptr().addr() - text.as_ptr().addr());
         let parsed = serde_json::from_str(raw.get()).map_err(|error| {
-            let problem = format!("{list}[{place}]: {error} of the entry");
+            let problem = format!("{list}[{place}]: {} of the entry", limits::explain(error));
             faults.push(Fault::error(file, line, problem));
         });
         Some((line, place, parsed.ok()?))

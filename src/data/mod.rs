@@ -17,6 +17,7 @@ mod duplicates;
 mod fault;
 mod folders;
 mod layout;
+mod limits;
 mod names;
 mod paired;
 mod sample;
@@ -97,6 +98,8 @@ struct Reader {
 impl DataSet {
     /// In one split, or in a folder that is searched.
     pub const MAX_PHOTOS: usize = 2_000_000;
+    /// In one photo. The densest crowd-counting sets have a fifth of this.
+    pub const MAX_BOXES: usize = 100_000;
 
     /// Reads the labels of every split, given the set's folder, `data.yaml`, `classes.txt` or COCO file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {

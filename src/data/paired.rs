@@ -129,7 +129,7 @@ impl Files<'_> {
             Ok(text) if self.format == Format::Voc => voc::parse(&file, &text, reader),
             Ok(text) => {
                 let classes = self.classes_in(folder_of(&file), reader)?;
-                Ok((Units::Shares, yolo::parse(&file, &text, classes, &mut reader.faults)))
+                yolo::parse(&file, &text, classes, &mut reader.faults).map(|rows| (Units::Shares, rows))
             }
         };
         let sample = |(units, rows)| Sample { photo, id: None, label_file: file.into(), units, rows };

@@ -1,5 +1,6 @@
 //! Text files as people save them.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -23,8 +24,12 @@ pub fn read(path: &Path, most_mib: u64) -> Result<String> {
     }
     bytes.reserve(kind.len() as usize);
     File::open(path).and_then(|file| file.take(most_mib << 20).read_to_end(&mut bytes)).map_err(failed)?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into() })
+    // A large file is not copied unless it has to be changed.
+    let text = match encoding_rs::UTF_8.decode(&bytes).0 {
+        Cow::Borrowed(text) if text.len() == bytes.len() => String::from_utf8(bytes).expect("it needed no change"),
+        text => text.into_owned(),
+    };
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
 }
 
 /// The lines that are not blank, trimmed, each with its number.

@@ -5,9 +5,11 @@ use std::path::Path;
 use roxmltree::{Document, Node, ParsingOptions};
 
 use super::sample::{Row, Units};
-use super::{Fault, Reader, text};
+use super::{Fault, Reader, limits, text};
 
 pub fn parse(file: &Path, text: &str, reader: &mut Reader) -> Result<(Units, Vec<Row>), Fault> {
+    let refused = |problem| Fault::error(file, None, problem);
+    limits::check_xml(text).map_err(refused)?;
     // XML forbids anything before its declaration.
     let skipped = text.len() - text.trim_start().len();
     let mut line_at = text::line_counter(text);
@@ -15,14 +17,17 @@ pub fn parse(file: &Path, text: &str, reader: &mut Reader) -> Result<(Units, Vec
     let document = Document::parse_with_options(&text[skipped..], options).map_err(|error| {
         Fault::error(file, line_at(skipped) - 1 + error.pos().row as usize, format_args!("not valid XML: {error}"))
     })?;
+    limits::check_xml_depth(&document).map_err(refused)?;
     let root = document.root_element();
     if !is(root, "annotation") {
         let problem = format!("not Pascal VOC: it starts with <{}>, not <annotation>", root.tag_name().name());
         return Err(Fault::error(file, line_at(skipped + root.range().start), problem));
     }
 
+    let objects = root.descendants().filter(|&node| is(node, "object"));
+    limits::check_boxes(objects.clone()).map_err(refused)?;
     let mut rows = Vec::new();
-    for object in root.descendants().filter(|&node| is(node, "object")) {
+    for object in objects {
         let line = line_at(skipped + object.range().start);
         let parsed = parse_object(object).and_then(|(name, bounds)| Ok((reader.names.find_or_push(&name)?, bounds)));
         match parsed {

@@ -9,15 +9,16 @@ use super::fault::{file_error, list_paths, quoted};
 use super::folders::{folder_of, or_current, real_path};
 use super::layout::{Layout, Source, ends, split_called};
 use super::text::{self, SMALL_FILE_MIB};
-use super::{Fault, Reader};
+use super::{Fault, Reader, limits};
 use crate::photo::search::has_extension;
 use crate::{Model, Result};
 
 /// The keys that have a value, in lower case.
 fn parse(file: &Path) -> Result<HashMap<String, Value>> {
-    let parsed = yaml_serde::from_str(&text::read(file, SMALL_FILE_MIB)?);
-    let Value::Mapping(keys) = parsed.map_err(|error| file_error(file, format_args!("not valid YAML: {error}")))?
-    else {
+    let text = text::read(file, SMALL_FILE_MIB)?;
+    limits::check_yaml(&text).map_err(|problem| file_error(file, problem))?;
+    let invalid = |error| file_error(file, format_args!("not valid YAML: {}", limits::explain(error)));
+    let Value::Mapping(keys) = yaml_serde::from_str(&text).map_err(invalid)? else {
         return Err(file_error(file, "it should have the keys `names` and `train` or `val`"));
     };
     let given = keys.into_iter().filter(|(_, value)| !value.is_null() && *value != "");

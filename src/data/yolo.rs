@@ -4,15 +4,17 @@ use std::path::Path;
 
 use super::fault::quoted;
 use super::sample::Row;
-use super::{Fault, text};
+use super::{Fault, limits, text};
 
 /// `classes` turns the file's numbers into the set's.
-pub fn parse(file: &Path, text: &str, classes: &[usize], faults: &mut Vec<Fault>) -> Vec<Row> {
-    let rows = text::lines(text).filter(|(_, row)| !row.starts_with('#')).filter_map(|(line, row)| {
+pub fn parse(file: &Path, text: &str, classes: &[usize], faults: &mut Vec<Fault>) -> Result<Vec<Row>, Fault> {
+    let rows = || text::lines(text).filter(|(_, row)| !row.starts_with('#'));
+    limits::check_boxes(rows()).map_err(|problem| Fault::error(file, None, problem))?;
+    let rows = rows().filter_map(|(line, row)| {
         let parsed = parse_row(row, classes).map_err(|problem| faults.push(Fault::error(file, line, problem)));
         parsed.ok().map(|(class, bounds)| Row { class, bounds, crowd: false, area: None, line })
     });
-    rows.collect()
+    Ok(rows.collect())
 }
 
 fn parse_row(row: &str, classes: &[usize]) -> Result<(usize, [f64; 4]), String> {

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use crate::overlap::cores;
-use crate::{Detections, Detector, DetectorOptions, Device, ImageSize, Model, Photo, Result};
+use crate::{Detections, Detector, DetectorOptions, Device, ImageSize, Model, Photo, Result, Runner, Tiling};
 
 /// A small network's layers are too brief to share out well, so on the CPU several photos run side by side, each on a
 /// detector with its share of the threads. Each detector has weights and maps of its own, and together they have no
@@ -19,6 +19,7 @@ pub struct Detectors {
     options: DetectorOptions,
     idle: Mutex<Vec<Detector>>,
     pub image_size: ImageSize,
+    pub tiling: Option<Tiling>,
     /// How many threads should call [`Detectors::detect`].
     pub lanes: usize,
     /// How many photos they should bring at a time.
@@ -28,17 +29,32 @@ pub struct Detectors {
 impl Detectors {
     /// For a run over so many photos. The device is not `Auto`.
     pub fn new(model: &Model, options: DetectorOptions, photos: usize) -> Result<Self> {
-        let (image_size, batch) = (options.image_size.unwrap_or(model.image_size()), options.batch.min(photos));
+        Self::with_tiling(model, options, photos, None)
+    }
+
+    /// With `tiling`, the options' batch is one of tiles, all from the same photo.
+    pub fn with_tiling(model: &Model, options: DetectorOptions, photos: usize, tiling: Option<Tiling>) -> Result<Self> {
+        Runner::check_batch(options.batch)?;
+        let image_size = options.image_size.unwrap_or(model.image_size());
+        let (batch, photos_a_batch, lanes_worth_having) = match options.batch.min(photos.max(1)) {
+            _ if tiling.is_some() => (options.batch, 1, photos),
+            batch => (batch, batch, photos / batch / BATCHES_A_DETECTOR),
+        };
         let parameters: usize = model.weights().iter().map(|(_, tensor)| tensor.values().len()).sum();
         let most_lanes = (MOST_PARAMETERS / parameters)
             .min(MOST_PIXELS / (batch * image_size.height() * image_size.width()))
-            .min(photos / batch / BATCHES_A_DETECTOR);
+            .min(lanes_worth_having);
         let threads = options.threads.unwrap_or_else(cores);
         let lanes = if options.device == Device::Cpu { lanes(threads, most_lanes) } else { 1 };
         let options = DetectorOptions { batch, threads: Some(threads / lanes), ..options };
         // The first is made now, so that what cannot run fails before any work is done.
         let idle = Mutex::new(vec![Detector::new(model, &options)?]);
-        Ok(Self { model: model.clone(), options, idle, image_size, lanes, batch })
+        Ok(Self { model: model.clone(), options, idle, image_size, tiling, lanes, batch: photos_a_batch })
+    }
+
+    /// The size for [`Photo::open_shrunk`], unless these detectors need whole photos.
+    pub fn shrink_to(&self) -> Option<ImageSize> {
+        self.tiling.is_none().then_some(self.image_size)
     }
 
     /// The boxes are in each photo's [`Photo::full_size`].
@@ -46,7 +62,11 @@ impl Detectors {
         let idle = || self.idle.lock().expect("nothing panics while it holds the lock");
         let detector = idle().pop();
         let mut detector = detector.map_or_else(|| Detector::new(&self.model, &self.options), Ok)?;
-        let mut results = detector.detect_batch(&Vec::from_iter(photos.iter().map(|photo| photo.frame())))?;
+        let frames = photos.iter().map(|photo| photo.frame());
+        let mut results = match self.tiling {
+            Some(tiling) => frames.map(|frame| tiling.detect(&mut detector, frame)).collect(),
+            None => detector.detect_batch(&Vec::from_iter(frames)),
+        }?;
         idle().push(detector);
         photos.iter().zip(&mut results).for_each(|(photo, result)| photo.to_full_size(&mut result.boxes));
         Ok(results)

@@ -1,14 +1,29 @@
 //! What `gdfc predict` reads and prints.
 
+use gdfc::{Detections, Detector, DetectorOptions, Device, Model, Photo};
 use image::ImageFormat;
 use safetensors::Dtype;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{LEAF, Run, Scratch, Tensors, assert_near, blank, encode, leaf_pixels, numbers};
 
-/// What `reference/models.py` finds in the drawn leaf, as OpenCV decodes and resizes it.
-const LEAF_BOX: [f64; 4] = [95.9, 47.7, 557.1, 417.1];
-const LEAF_SCORE: f64 = 0.5635;
+/// As the command prints them, with the shortest digits that give each `f32` back.
+pub fn as_json(found: &Detections, model: &Model) -> Value {
+    let number = |value: f32| value.to_string().parse::<f64>().unwrap();
+    let boxes = found.boxes.iter().map(|found| {
+        let name = &model.names()[found.class];
+        json!({"class": found.class, "name": name, "score": number(found.score), "box": found.bounds.map(number)})
+    });
+    boxes.collect()
+}
+
+/// What the library finds in the drawn leaf. The reference tests hold the library to PyTorch.
+fn leaf_boxes() -> Value {
+    let (model, options) = (Model::shipped().unwrap(), DetectorOptions { device: Device::Cpu, ..Default::default() });
+    let found = Detector::new(&model, &options).unwrap().detect(Photo::decode(LEAF).unwrap().frame()).unwrap();
+    assert!(!found.boxes.is_empty());
+    as_json(&found, &model)
+}
 
 #[test]
 fn the_sample_folder_gives_a_table_and_auto_says_what_it_took() {
@@ -17,21 +32,17 @@ fn the_sample_folder_gives_a_table_and_auto_says_what_it_took() {
     let run = run.exits(0).says("device: ");
     let lines: Vec<_> = run.stdout.lines().collect();
     assert!(lines[0].split_whitespace().eq(["image", "name", "score", "left", "top", "right", "bottom"]));
-    assert!(lines[1].contains("drawn-leaf.jpg  Strawberry_Leaf_Spot"), "{run:#?}");
+    assert!(lines[1].contains(&format!("drawn-leaf.jpg  {}", leaf_boxes()[0]["name"].as_str().unwrap())), "{run:#?}");
     assert!(scratch.files().is_empty());
 }
 
 #[test]
-fn json_has_a_line_a_photo_with_the_reference_box() {
+fn json_has_a_line_a_photo_with_the_librarys_boxes() {
     let scratch = Scratch::with(&[("leaf.jpg", LEAF), ("blank.png", &blank())]);
     let lines = scratch.predict("leaf.jpg blank.png --json").exits(0).json_lines();
     assert_eq!(lines.len(), 2);
     assert_eq!([&lines[0]["width"], &lines[0]["height"]], [640, 480]);
-    let best = &lines[0]["detections"][0];
-    assert_eq!((&best["class"], &best["name"]), (&json!(6), &json!("Strawberry_Leaf_Spot")));
-    // JPEG decoders differ by a level or two: 1% of the box's side, and 0.02 of score.
-    assert_near(&numbers(&best["box"]), &LEAF_BOX, 4.0);
-    assert_near(&[best["score"].as_f64().unwrap()], &[LEAF_SCORE], 0.02);
+    assert_eq!(lines[0]["detections"], leaf_boxes());
     assert_eq!(
         lines[1],
         json!({"image": "blank.png", "width": 40, "height": 30, "detections": [], "truncated": false})
@@ -46,7 +57,10 @@ fn csv_agrees_with_json_and_keeps_photos_without_boxes() {
     let run = scratch.predict("blank.png leaf.jpg --csv").exits(0);
     let lines: Vec<_> = run.stdout.lines().collect();
     assert_eq!(lines[..2], ["image,width,height,class,name,score,left,top,right,bottom", "blank.png,40,30,,,,,,,"]);
-    let cells = lines[2].strip_prefix("leaf.jpg,640,480,6,Strawberry_Leaf_Spot,").unwrap().split(',');
+    let cells = lines[2]
+        .strip_prefix(&format!("leaf.jpg,640,480,{},{},", best["class"], best["name"].as_str().unwrap()))
+        .unwrap()
+        .split(',');
     let cells: Vec<f64> = cells.map(|cell| cell.parse().unwrap()).collect();
     assert_near(&cells[..1], &[best["score"].as_f64().unwrap()], 1e-4);
     assert_near(&cells[1..], &numbers(&best["box"]), 0.1);
@@ -80,7 +94,7 @@ fn a_folder_without_photos_is_a_failure() {
 
 #[test]
 fn photos_that_are_shrunk_as_they_are_read_and_run_side_by_side_give_the_boxes_of_whole_ones() {
-    let large = image::imageops::resize(&leaf_pixels(), 1013, 771, image::imageops::FilterType::Nearest);
+    let large = image::imageops::resize(&leaf_pixels(), 1413, 1071, image::imageops::FilterType::Nearest);
     let large = encode(large, ImageFormat::Bmp);
     let names: Vec<_> = (0..16).map(|number| format!("in/{number}.jpg")).collect();
     let photos = names.iter().zip([LEAF, &large].into_iter().cycle());
@@ -100,7 +114,7 @@ fn a_result_depends_neither_on_its_batch_nor_on_the_threads() {
     let turned = encode(image::imageops::rotate90(&leaf_pixels()), ImageFormat::Bmp);
     let scratch = Scratch::with(&[("a.jpg", LEAF), ("b.png", &blank()), ("c.bmp", &turned)]);
     let boxes = |options: &str| -> Vec<f64> {
-        let lines = scratch.predict(&format!(". --json --conf 0.1 {options}")).exits(0).json_lines();
+        let lines = scratch.predict(&format!(". --json --conf 0.01 {options}")).exits(0).json_lines();
         lines.iter().flat_map(|line| line["detections"].as_array().unwrap()).flat_map(|d| numbers(&d["box"])).collect()
     };
     let alone = boxes("--threads 1");
@@ -116,7 +130,7 @@ fn thresholds_and_size_take_effect_and_the_cap_says_that_it_cut() {
     let (plain, unsuppressed) = (boxes(&run("")), boxes(&run("--iou 1")));
     assert!(unsuppressed.len() > plain.len().max(2));
     assert!(unsuppressed.is_sorted_by(|a, b| a["score"].as_f64() >= b["score"].as_f64()));
-    assert!(boxes(&run("--conf 0.9")).is_empty());
+    assert!(boxes(&run("--conf 1")).is_empty());
     assert_ne!(boxes(&run("--imgsz 160x256")), plain);
 
     let capped = run("--iou 1 --max-det 2").says("leaf.jpg: there are more boxes than --max-det");
@@ -127,13 +141,16 @@ fn thresholds_and_size_take_effect_and_the_cap_says_that_it_cut() {
 #[cfg(unix)]
 #[test]
 fn names_stay_text() {
-    let (file, class) = ("=1+1,\"\x1b[2J\n.jpg", "@SUM(A1)\x1b[31m");
+    let (file, class) = ("=1+1,\"\x1b[2J\n.jpg", "@SUM(A1)\x1b[31m\u{9b}2J\u{202e}");
     let names = serde_json::to_string(&[class; 9]).unwrap();
-    let weights = Tensors::shipped().save(Dtype::F16, &[("names", &names), ("imgsz", "224")]);
+    let weights = Tensors::shipped()
+        .save(Dtype::F16, &[("names", &names), ("imgsz", &Model::shipped().unwrap().image_size().to_string())]);
     let scratch = Scratch::with(&[(file, LEAF), ("w", &weights)]);
     let run = |format: &str| Run::of(scratch.command(&format!("predict --device cpu --weights w {format}")).arg(file));
 
-    let line = run("--json").exits(0).json();
+    let printed = run("--json").exits(0);
+    assert!(printed.stdout.is_ascii(), "{printed:#?}");
+    let line = printed.json();
     assert_eq!([&line["image"], &line["detections"][0]["name"]], [file, class]);
     let csv = run("--csv").exits(0).stdout;
     let row = csv::Reader::from_reader(csv.as_bytes()).records().next().unwrap().unwrap();

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use gdfc::{Architecture, Device, ImageSize, Model, Photo, Runner, Thresholds};
+use gdfc::data::DataSet;
+use gdfc::{Architecture, Device, ImageSize, Model, Photo, Runner, Thresholds, Tiling};
 
 use crate::terminal;
 
@@ -147,6 +148,30 @@ impl ThresholdOptions {
         let thresholds =
             Thresholds { confidence: self.conf, iou: self.iou, max_detections: self.max_det, every_class: false };
         thresholds.check().map_err(|error| WrongUsage(error.to_string()))?;
+        let most = DataSet::MAX_BOXES;
+        ensure!(self.max_det <= most, WrongUsage(format!("--max-det may be {most} at most")));
         Ok(thresholds)
+    }
+}
+
+#[derive(Args)]
+pub struct TileOptions {
+    /// Search each photo in overlapping tiles, for things too small to see once it is shrunk to --imgsz
+    #[arg(long)]
+    tile: bool,
+
+    /// The longer side of the smallest tiles, in the photo's pixels [default: that of --imgsz]
+    #[arg(long, value_name = "N", requires = "tile")]
+    tile_size: Option<usize>,
+
+    /// The share of a side that neighbouring tiles have in common, 0.1 to 0.75
+    #[arg(long, value_name = "SHARE", requires = "tile", default_value_t = Tiling::DEFAULT_OVERLAP)]
+    tile_overlap: f32,
+}
+
+impl TileOptions {
+    pub fn checked(&self) -> Result<Option<Tiling>> {
+        let tiling = self.tile.then(|| Tiling::new(self.tile_size, self.tile_overlap)).transpose();
+        Ok(tiling.map_err(|error| WrongUsage(error.to_string()))?)
     }
 }

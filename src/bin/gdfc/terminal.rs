@@ -28,7 +28,7 @@ pub fn print(line: impl Display) -> Result<()> {
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print(serde_json::to_string_pretty(value)?)
+    print(inert_json(&serde_json::to_string_pretty(value)?))
 }
 
 /// Writes to standard error. If that fails, there is nowhere left to say so.
@@ -47,11 +47,29 @@ pub fn report(error: &anyhow::Error) {
     note(format_args!("error: {error:#}"));
 }
 
-/// Spells out the characters with which a file or class name could steer the terminal or reorder a line.
+/// Whether a file or class name could use it to steer the terminal, or to break or reorder a line.
+fn steers(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The same JSON, safe in a terminal and valid as YAML. Serde escapes only what JSON itself forbids.
+pub fn inert_json(json: &str) -> String {
+    let mut inert = String::with_capacity(json.len());
+    for character in json.chars() {
+        if (character > '~' && steers(character)) || matches!(character, '\u{feff}' | '\u{fffe}' | '\u{ffff}') {
+            inert += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            inert.push(character);
+        }
+    }
+    inert
+}
+
+/// Spells out the characters that would steer.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if steers(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);

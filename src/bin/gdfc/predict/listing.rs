@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::io::IsTerminal;
 
 use anyhow::Result;
+use gdfc::Detections;
 use serde::Serialize;
 
 use super::Finding;
 use super::outputs::Saved;
 use super::sources::Input;
 use crate::files::{csv_lines, inert_cell};
-use crate::terminal::printable;
+use crate::terminal::{inert_json, printable};
 
 const CSV_HEADER: [&str; 10] = ["image", "width", "height", "class", "name", "score", "left", "top", "right", "bottom"];
 /// A longer text shifts its own row of the table rather than widening all.
@@ -30,24 +31,43 @@ pub struct Listing<'a> {
     name_column: usize,
 }
 
+/// The result of one photo or frame.
 #[derive(Serialize)]
-struct JsonPhoto<'a> {
-    image: Cow<'a, str>,
-    width: usize,
-    height: usize,
-    detections: Vec<JsonBox<'a>>,
+pub struct JsonLine<'a> {
+    pub image: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frame: Option<u64>,
+    pub width: usize,
+    pub height: usize,
+    pub detections: Vec<JsonBox<'a>>,
     /// `--max-det` left boxes out.
-    truncated: bool,
+    pub truncated: bool,
     #[serde(flatten)]
-    saved: &'a Saved,
+    pub saved: Option<&'a Saved>,
 }
 
 #[derive(Serialize)]
-struct JsonBox<'a> {
+pub struct JsonBox<'a> {
     class: usize,
     name: &'a str,
     score: f32,
     r#box: [f32; 4],
+}
+
+impl<'a> JsonLine<'a> {
+    pub fn new(image: Cow<'a, str>, [width, height]: [usize; 2], found: &Detections, names: &'a [String]) -> Self {
+        let boxes = found.boxes.iter().map(|found| JsonBox {
+            class: found.class,
+            name: &names[found.class],
+            score: found.score,
+            r#box: found.bounds,
+        });
+        Self { image, frame: None, width, height, detections: boxes.collect(), truncated: found.truncated, saved: None }
+    }
+
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Ok((inert_json(&serde_json::to_string(self)?) + "\n").into())
+    }
 }
 
 impl<'a> Listing<'a> {
@@ -94,22 +114,9 @@ impl<'a> Listing<'a> {
     }
 
     fn json(&self, finding: &Finding, saved: &Saved) -> Result<Vec<u8>> {
-        let boxes = finding.detections.boxes.iter().map(|found| JsonBox {
-            class: found.class,
-            name: &self.names[found.class],
-            score: found.score,
-            r#box: found.bounds,
-        });
-        let mut line = serde_json::to_vec(&JsonPhoto {
-            image: finding.input.path.to_string_lossy(),
-            width: finding.width,
-            height: finding.height,
-            detections: boxes.collect(),
-            truncated: finding.detections.truncated,
-            saved,
-        })?;
-        line.push(b'\n');
-        Ok(line)
+        let Finding { input, width, height, detections } = finding;
+        let line = JsonLine::new(input.path.to_string_lossy(), [*width, *height], detections, self.names);
+        JsonLine { saved: Some(saved), ..line }.to_bytes()
     }
 
     /// A photo without boxes has one row with those cells empty, so that it differs from a photo that was not read.

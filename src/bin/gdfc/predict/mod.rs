@@ -2,8 +2,10 @@
 //!
 //! Photos flow through four stages that run at once: decode, detect, save, print.
 
+mod arrivals;
 mod listing;
 mod outputs;
+mod pipe;
 mod sources;
 
 use std::io::IsTerminal;
@@ -12,21 +14,27 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use gdfc::{Architecture, Detections, DetectorOptions, Detectors, ImageSize, Photo, Runner};
-
-use crate::options::{DeviceOptions, ThresholdOptions, count_up_to, trained_model};
-use crate::terminal::{self, ClosedPipe, printable};
 use gdfc::overlap::{in_batches, overlap, workers};
+use gdfc::score::default_options;
+use gdfc::{Architecture, Detections, DetectorOptions, Detectors, ImageSize, Model, Photo, Runner, Thresholds, Tiling};
+
+use crate::options::{DeviceOptions, ThresholdOptions, TileOptions, WrongUsage, count_up_to, trained_model};
+use crate::terminal::{self, ClosedPipe, printable};
 use listing::{Format, Listing};
 use outputs::{OutputOptions, Saved};
+use pipe::PipeOptions;
 use sources::Input;
 
-/// Find diseases in photos and folders of photos
+/// Find diseases in photos, folders of photos or raw frames
 #[derive(Args)]
 #[command(after_help = "Examples:\n  gdfc predict leaf.jpg\n  gdfc predict photos/ --out annotated/\n  \
-                        gdfc predict photos/ --conf 0.5 --csv > findings.csv")]
+                        gdfc predict photos/ --conf 0.5 --csv > findings.csv\n  \
+                        gdfc predict drone.jpg --tile\n  \
+                        ffmpeg -v error -i walk.mp4 -s 1280x720 -pix_fmt rgb24 -f rawvideo - |\n    \
+                        gdfc predict - --width 1280 --height 720 --pixel-format rgb")]
 pub struct Predict {
-    /// JPEG, PNG, WebP, TIFF or BMP photos, or folders to search for them, subfolders included
+    /// JPEG, PNG, WebP, TIFF or BMP photos, or folders to search for them, subfolders included; or - for raw frames
+    /// on standard input, which give a line of JSON each
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<PathBuf>,
 
@@ -42,15 +50,18 @@ pub struct Predict {
     #[arg(long, value_name = "SIZE")]
     imgsz: Option<ImageSize>,
 
-    /// Photos that go through the network at once
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count_up_to(Runner::MAX_BATCH))]
-    batch: usize,
+    /// Photos, frames or tiles that go through the network at once [default: 1, or 16 tiles on a GPU]
+    #[arg(long, value_name = "N", value_parser = count_up_to(Runner::MAX_BATCH))]
+    batch: Option<usize>,
 
     #[command(flatten)]
     device: DeviceOptions,
 
     #[command(flatten)]
     thresholds: ThresholdOptions,
+
+    #[command(flatten)]
+    tiles: TileOptions,
 
     /// Print a line of JSON for each photo
     #[arg(long)]
@@ -62,6 +73,9 @@ pub struct Predict {
 
     #[command(flatten)]
     outputs: OutputOptions,
+
+    #[command(flatten)]
+    pipe: PipeOptions,
 }
 
 /// What there is to say of a photo that could be read.
@@ -91,28 +105,44 @@ struct Tally {
 
 impl Predict {
     pub fn run(self) -> Result<()> {
-        let thresholds = self.thresholds.checked()?;
-        let model = trained_model(self.weights.as_deref(), self.model, None)?;
+        let (thresholds, tiling) = (self.thresholds.checked()?, self.tiles.checked()?);
+        let model = || trained_model(self.weights.as_deref(), self.model, None);
+        if !self.sources.iter().any(|source| source.as_os_str() == "-") {
+            self.pipe.ensure_unused()?;
+            return self.run_on_photos(&model()?, thresholds, tiling);
+        }
+        let is_plain = self.sources.len() == 1 && !self.csv && self.outputs.out.is_none();
+        ensure!(
+            is_plain,
+            WrongUsage("raw frames give JSON lines alone: - takes no other SOURCE, --csv or --out".into())
+        );
+        let pipe = self.pipe.checked(self.batch.filter(|_| tiling.is_none()).unwrap_or(1))?;
+        pipe.run(&model()?, &self.detector_options(thresholds, tiling)?, tiling)
+    }
+
+    fn detector_options(&self, thresholds: Thresholds, tiling: Option<Tiling>) -> Result<DetectorOptions> {
+        let device = self.device.resolve()?;
+        let batch = self.batch.unwrap_or(if tiling.is_some() { default_options(device).batch } else { 1 });
+        Ok(DetectorOptions { device, image_size: self.imgsz, batch, threads: self.device.threads, thresholds })
+    }
+
+    fn run_on_photos(&self, model: &Model, thresholds: Thresholds, tiling: Option<Tiling>) -> Result<()> {
         let search = sources::search(&self.sources, self.outputs.out.as_deref());
         search.say_what_was_left_out();
         let inputs = search.inputs;
         ensure!(!inputs.is_empty(), "there are no photos to read");
 
-        let (device, threads, batch) = (self.device.resolve()?, self.device.threads, self.batch);
-        let options = DetectorOptions { device, image_size: self.imgsz, batch, threads, thresholds };
-        let detectors = Detectors::new(&model, options, inputs.len())?;
+        let options = self.detector_options(thresholds, tiling)?;
+        let detectors = Detectors::with_tiling(model, options, inputs.len(), tiling)?;
         let outputs = self.outputs.plan(&inputs)?;
-        let workers = workers(threads, inputs.len());
+        let workers = workers(options.threads, inputs.len());
 
         let start = Instant::now();
         let listing = Listing::new(self.format(), &inputs, model.names());
+        let shrink_to = detectors.shrink_to().filter(|_| !self.outputs.has_pictures());
         let open = |index: usize| {
             let input = &inputs[index];
-            let whole = self.outputs.has_pictures();
-            (
-                input,
-                if whole { Photo::open(&input.path) } else { Photo::open_shrunk(&input.path, detectors.image_size) },
-            )
+            (input, shrink_to.map_or_else(|| Photo::open(&input.path), |size| Photo::open_shrunk(&input.path, size)))
         };
         let detect = |photos| detect(&detectors, photos);
         let save = |detected: Result<(_, _), Failure>| {

@@ -18,7 +18,7 @@ use gdfc::{Architecture, DetectorOptions, Detectors, ImageSize, Runner, Threshol
 use crate::data::faults::Faults;
 use crate::data::prepare_report;
 use crate::files::ReportOptions;
-use crate::options::{DeviceOptions, ThresholdOptions, WrongUsage, count_up_to, trained_model};
+use crate::options::{DeviceOptions, ThresholdOptions, TileOptions, WrongUsage, count_up_to, trained_model};
 use crate::terminal;
 use report::Report;
 
@@ -61,7 +61,7 @@ pub struct Val {
     #[arg(long, value_name = "SIZE")]
     imgsz: Option<ImageSize>,
 
-    /// Photos that go through the network at once [default: 16 on a GPU, else 1]
+    /// Photos or tiles that go through the network at once [default: 16 on a GPU, else 1]
     #[arg(long, value_name = "N", value_parser = count_up_to(Runner::MAX_BATCH))]
     batch: Option<usize>,
 
@@ -70,6 +70,9 @@ pub struct Val {
 
     #[command(flatten)]
     thresholds: ThresholdOptions,
+
+    #[command(flatten)]
+    tiles: TileOptions,
 
     /// Count precision, recall, F1 and the confusion matrix above this score [default: the one with the best F1]
     #[arg(long, value_name = "SCORE")]
@@ -101,6 +104,7 @@ impl Val {
             reachable,
             WrongUsage(format!("--report-conf must lie between --conf, {}, and 1", thresholds.confidence))
         );
+        let tiling = self.tiles.checked()?;
         let model = trained_model(self.weights.as_deref(), self.model, None)?;
         let mut set = DataSet::open_split(&self.data, self.split.as_deref())?;
         set.adopt_names(model.names())?;
@@ -109,7 +113,7 @@ impl Val {
         let (split, device, threads) = (&set.splits[0], self.device.resolve()?, self.device.threads);
         let batch = self.batch.unwrap_or(default_options(device).batch);
         let options = DetectorOptions { device, image_size: self.imgsz, batch, threads, thresholds };
-        let detectors = Detectors::new(&model, options, split.samples.len())?;
+        let detectors = Detectors::with_tiling(&model, options, split.samples.len(), tiling)?;
 
         let (start, mut faults) = (Instant::now(), set.faults.clone());
         let run = Run::of(&split.samples, &detectors, threads, &mut faults)?;
@@ -135,7 +139,7 @@ impl Val {
             let [predictions, labels] = coco::files(&run, split, &set.names)?;
             Ok([pr_picture, pr_table, f1_picture, f1_table, matrix_picture, matrix_table, predictions, labels])
         })?;
-        let report = Report::new(&scores, &set, &thresholds, detectors.image_size, run.truncated, &faults);
+        let report = Report::new(&scores, &set, &thresholds, &detectors, run.truncated, &faults);
         let printed = if self.json { terminal::print_json(&report) } else { terminal::print(report.table()) };
         faults.ensure_no_errors().and(printed)
     }
@@ -149,7 +153,10 @@ impl<'a> Run<'a> {
         faults: &mut Vec<Fault>,
     ) -> Result<Self> {
         let (mut run, mut unreadable) = (Self::default(), Vec::new());
-        let load = |sample: &'a Sample| sample.load_shrunk(detectors.image_size).map(|loaded| (sample, loaded));
+        let load = |sample: &'a Sample| {
+            let loaded = detectors.shrink_to().map_or_else(|| sample.load(), |size| sample.load_shrunk(size));
+            loaded.map(|loaded| (sample, loaded))
+        };
         std::thread::scope(|scope| -> Result<()> {
             let loading = overlap(scope, workers(threads, samples.len()), samples.iter(), &load);
             let loading = terminal::progress(samples.len()).wrap_iter(loading);

@@ -2,7 +2,7 @@
 
 use gdfc::data::{DataSet, Severity};
 use gdfc::score::{Figures, MAX_DETECTIONS, Scores};
-use gdfc::{ImageSize, Thresholds};
+use gdfc::{Detectors, Thresholds};
 use serde::Serialize;
 
 use crate::data::faults::Faults;
@@ -17,6 +17,8 @@ pub struct Report<'a> {
     threshold: f32,
     split: &'a str,
     imgsz: [usize; 2],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tile: Option<Tile>,
     conf: f32,
     iou: f32,
     max_det: usize,
@@ -25,6 +27,14 @@ pub struct Report<'a> {
     errors: usize,
     warnings: usize,
     classes: Vec<Class<'a>>,
+}
+
+/// The smallest tiles.
+#[derive(Serialize)]
+struct Tile {
+    width: usize,
+    height: usize,
+    overlap: f32,
 }
 
 #[derive(Serialize)]
@@ -40,17 +50,23 @@ impl<'a> Report<'a> {
         scores: &Scores,
         set: &'a DataSet,
         thresholds: &Thresholds,
-        size: ImageSize,
+        detectors: &Detectors,
         truncated: usize,
         faults: &Faults,
     ) -> Self {
         let classes = set.names.iter().zip(&scores.classes).enumerate();
+        let size = detectors.image_size;
+        let tile = detectors.tiling.map(|tiling| {
+            let [width, height] = tiling.tile_size(size);
+            Tile { width, height, overlap: tiling.overlap() }
+        });
         Self {
             overall: scores.overall,
             protocol: "COCO",
             threshold: scores.threshold,
             split: &set.splits[0].name,
             imgsz: [size.height(), size.width()],
+            tile,
             conf: thresholds.confidence,
             iou: thresholds.iou,
             max_det: thresholds.max_detections,
@@ -73,9 +89,11 @@ impl<'a> Report<'a> {
         let rows = [row("all", &self.overall)].into_iter().chain(scored.map(|class| row(class.name, &class.figures)));
         let header = ["class", "photos", "boxes", "P", "R", "F1", "mAP50", "mAP50-95", "small", "medium", "large"];
         let Self { threshold, imgsz: [height, width], conf, iou, .. } = self;
+        let tiles =
+            self.tile.as_ref().map_or(String::new(), |tile| format!(", in tiles of {}x{}", tile.height, tile.width));
         format!(
-            "{}\n\nSplit {} at {height}x{width}. mAP is by the COCO protocol: scores over {conf}, NMS at IoU {iou}, \
-             the best {MAX_DETECTIONS} boxes of a class in a photo.\n\
+            "{}\n\nSplit {} at {height}x{width}{tiles}. mAP is by the COCO protocol: scores over {conf}, \
+             NMS at IoU {iou}, the best {MAX_DETECTIONS} boxes of a class in a photo.\n\
              P, R, F1 and the confusion matrix count scores over {threshold}, at IoU 0.5.",
             terminal::columns(header.map(|name| (name, name == "class")).into(), rows),
             printable(self.split)
