@@ -13,6 +13,10 @@ use crate::{Architecture, Error, ImageSize, Model, Result};
 
 /// The newest `format` that this version understands, and the one it writes. A file without that key is format 1.
 const FORMAT: u32 = 1;
+/// Several times as many as the largest model has.
+pub(super) const MAX_TENSORS: usize = 8192;
+/// Room for that many tensors, and for the most classes with long names.
+const MAX_HEADER_MIB: u64 = 8;
 /// The counters of PyTorch's batch norm and of the `thop` profiler.
 const IGNORED_SUFFIXES: [&str; 3] = [".num_batches_tracked", "total_ops", "total_params"];
 /// Ultralytics keeps the distances of the box bins, which our decoding has built in, as a tensor.
@@ -31,7 +35,16 @@ fn damaged(error: SafeTensorError) -> Error {
 }
 
 pub(super) fn read_safetensors(bytes: &[u8]) -> Result<Model> {
-    let keys = SafeTensors::read_metadata(bytes).map_err(damaged)?.1.metadata().clone().unwrap_or_default();
+    // A length that passes the file's end is no limit's business: such a file is damaged, or of another kind.
+    let header_bytes = bytes.first_chunk().map_or(0, |length| u64::from_le_bytes(*length));
+    if ((MAX_HEADER_MIB << 20) + 1..bytes.len() as u64).contains(&header_bytes) {
+        return Err(Error::Weights(format!("a safetensors header may take {MAX_HEADER_MIB} MiB at most")));
+    }
+    let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
+    if header.offset_keys().len() > MAX_TENSORS {
+        return Err(Error::Weights(format!("weights may have {MAX_TENSORS} tensors at most")));
+    }
+    let keys = header.metadata().clone().unwrap_or_default();
     // PyTorch's own tools write "pt" under the same key.
     if let Some(format) = keys.get("format").and_then(|format| format.parse::<u32>().ok())
         && format > FORMAT
@@ -102,13 +115,25 @@ pub(crate) fn widen(name: &str, dtype: Dtype, data: &[u8]) -> Result<Vec<f32>> {
 
 /// The values in the smallest type that holds every one of them exactly.
 fn narrow(values: &[f32]) -> (Dtype, Vec<u8>) {
-    if values.iter().all(|&value| f16::from_f32(value).to_f32() == value) {
-        (Dtype::F16, values.iter().flat_map(|&value| f16::from_f32(value).to_le_bytes()).collect())
-    } else if values.iter().all(|&value| bf16::from_f32(value).to_f32() == value) {
-        (Dtype::BF16, values.iter().flat_map(|&value| bf16::from_f32(value).to_le_bytes()).collect())
-    } else {
-        (Dtype::F32, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+    exactly_as::<f16>(values)
+        .map(|data| (Dtype::F16, data))
+        .or_else(|| Some((Dtype::BF16, exactly_as::<bf16>(values)?)))
+        .unwrap_or_else(|| (Dtype::F32, bytemuck::cast_slice(values).into()))
+}
+
+/// Whole slices convert several values an instruction.
+fn exactly_as<Half: bytemuck::Pod>(values: &[f32]) -> Option<Vec<u8>>
+where
+    [Half]: HalfFloatSliceExt,
+{
+    let (mut data, mut halves, mut back) = (Vec::with_capacity(2 * values.len()), [Half::zeroed(); 256], [0.0; 256]);
+    for values in values.chunks(halves.len()) {
+        let (halves, back) = (&mut halves[..values.len()], &mut back[..values.len()]);
+        halves.convert_from_f32_slice(values);
+        halves.convert_to_f32_slice(back);
+        (*back == *values).then(|| data.extend_from_slice(bytemuck::cast_slice(halves)))?;
     }
+    Some(data)
 }
 
 pub(crate) fn check_finite(name: &str, tensor: &Tensor) -> Result<()> {

@@ -117,3 +117,14 @@ fn split_takes_other_shares_and_keeps_photos_of_one_name_apart() {
     scratch.run("data split s --out few").exits(0).says("too few distinct photos to give `val` any");
     scratch.run("data split s --out other --ratio 8:2").exits(2);
 }
+
+#[test]
+fn any_class_name_survives_a_split_and_steers_no_path() {
+    let name = "../../x\u{7f}\u{85}\u{2028}\u{ffff}\"锈";
+    let classes = format!("{name}\n");
+    let scratch =
+        Scratch::with(&[("s/a.png", &blank()), ("s/a.txt", b"0 0.5 0.5 1 1"), ("s/classes.txt", classes.as_bytes())]);
+    scratch.run("data split s --out t --ratio 1:0:0").exits(0);
+    assert_eq!(scratch.files()[3..], ["t/data.yaml", "t/train/images/a.png", "t/train/labels/a.txt"]);
+    assert_eq!(scratch.run("data check t --json").exits(0).json()["names"], json!([name]));
+}

@@ -8,6 +8,10 @@ mod data;
 mod drivers;
 mod labels;
 mod layouts;
+#[cfg(target_os = "linux")]
+mod limits;
+#[cfg(target_os = "linux")]
+mod mishaps;
 mod outputs;
 mod photos;
 mod pipe;

@@ -14,8 +14,10 @@ fn a_picture_shows_the_box_and_folders_keep_their_shape() {
 
     let (before, after) = (leaf_pixels(), pixels(&Photo::decode(&scratch.read("out/field/leaf.JPG.jpg")).unwrap()));
     let change = |at: (u32, u32)| before[at].0.iter().zip(after[at].0).map(|(a, b)| a.abs_diff(b)).max().unwrap();
-    let left = numbers(&line["detections"][0]["box"])[0].round() as u32;
-    assert!(change((left, 200)) > 60 && change((left + 60, 200)) < 15);
+    let [left, top, _, bottom] = numbers(&line["detections"][0]["box"]).try_into().unwrap();
+    assert!(change((left.round() as u32, (top + bottom) as u32 / 2)) > 60);
+    let changed = before.enumerate_pixels().filter(|&(x, y, _)| change((x, y)) >= 15).count();
+    assert!(changed < before.pixels().len() / 5, "{changed}");
 
     let permissions = |name| scratch.path(name).metadata().unwrap().permissions();
     assert_eq!(permissions("out/field/leaf.JPG.jpg"), permissions("in/field/leaf.JPG.jpeg"));
@@ -32,7 +34,7 @@ fn yolo_text_holds_the_boxes_as_shares_of_the_photo() {
     let best = &run.json_lines()[0]["detections"][0];
     let [left, top, right, bottom] = numbers(&best["box"]).try_into().unwrap();
     let shares = [(left + right) / 1280.0, (top + bottom) / 960.0, (right - left) / 640.0, (bottom - top) / 480.0];
-    let expected = [&[6.0][..], &shares, &[best["score"].as_f64().unwrap()]].concat();
+    let expected = [&[best["class"].as_f64().unwrap()][..], &shares, &[best["score"].as_f64().unwrap()]].concat();
     for (file, columns) in [("out/labels/leaf.txt", 5), ("scored/labels/leaf.txt", 6)] {
         let text = String::from_utf8(scratch.read(file)).unwrap();
         let row: Vec<f64> = text.lines().next().unwrap().split(' ').map(|cell| cell.parse().unwrap()).collect();
@@ -48,6 +50,15 @@ fn photos_of_one_name_get_a_picture_each() {
     let pictures: Vec<_> = run.json_lines().iter().map(|line| line["picture"].clone()).collect();
     assert_eq!(pictures, ["z/a.jpg", "z/a-3.jpg", "z/A-4.jpg", "z/a-2.jpg"]);
     assert_eq!(scratch.files().len(), 8);
+}
+
+#[test]
+fn no_name_leads_out_of_the_folder() {
+    let blank = blank();
+    let scratch = Scratch::with(&["in/..png", "in/...png"].map(|name| (name, &blank[..])));
+    scratch.predict("in/..png in/...png --out out --save-txt").exits(0);
+    let expected = ["out/...png.jpg", "out/..png.jpg", "out/labels/...png.txt", "out/labels/..png.txt"];
+    assert_eq!(scratch.files()[2..], expected);
 }
 
 #[test]

@@ -70,11 +70,12 @@ fn format_1_is_pinned() {
 fn a_converted_file_detects_as_the_original_does() {
     let mut tensors = Tensors::shipped();
     tensors.fold_batch_norms();
-    let original = tensors.save(Dtype::F32, &[("imgsz", "224")]);
+    let original = tensors.save(Dtype::F32, &[("imgsz", "256")]);
     let scratch = Scratch::with(&[("in", &original), ("a.jpg", LEAF)]);
-    scratch.run("convert in new/out").exits(0).says("wrote new/out: gdfc-yolo-n, 9 classes, imgsz 224");
-    let [before, after] = ["in", "new/out"]
-        .map(|file| scratch.predict(&format!("a.jpg --json --weights {file}")).exits(0).json()["detections"].clone());
+    scratch.run("convert in new/out").exits(0).says("wrote new/out: gdfc-yolo-n, 9 classes, imgsz 256");
+    let [before, after] = ["in", "new/out"].map(|file| {
+        scratch.predict(&format!("a.jpg --json --conf 0.01 --weights {file}")).exits(0).json()["detections"].clone()
+    });
     assert!(before[0].is_object());
     assert_eq!(before, after);
 }

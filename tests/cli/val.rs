@@ -1,9 +1,10 @@
 //! `gdfc val`.
 
+use safetensors::Dtype;
 use serde_json::{Value, json};
 
 use crate::labels::{coco, voc};
-use crate::support::{LEAF, Run, Scratch, assert_near, blank, leaf_pixels, numbers};
+use crate::support::{LEAF, Run, Scratch, Tensors, assert_near, blank, leaf_pixels, numbers};
 
 const SPOT: &str = "Strawberry_Leaf_Spot";
 
@@ -156,4 +157,26 @@ fn a_set_is_read_only_and_reports_are_not_replaced_unasked() {
     }
     val(&scratch, "--data voc --out out0 --overwrite").exits(0);
     assert_eq!(state(), before);
+}
+
+#[test]
+fn class_names_stay_text_in_every_report() {
+    let name = "=1,\"</text><script>&\x1b[2J锈";
+    let names = Vec::from_iter((0..9).map(|class| format!("{name}{class}")));
+    let weights = Tensors::shipped().save(Dtype::F16, &[("names", &json!(names).to_string()), ("imgsz", "64")]);
+    let scratch = Scratch::with(&[
+        ("w", &weights),
+        ("s/a.png", &blank()),
+        ("s/a.txt", b"0 0.5 0.5 1 1"),
+        ("s/classes.txt", names[0].as_bytes()),
+    ]);
+    let table = val(&scratch, "--data s --weights w --out out").exits(0).stdout;
+    assert!(table.contains(r"\u{1b}[2J锈0") && !table.contains('\x1b'), "{table}");
+    for report in ["pr_curve", "f1_curve", "confusion_matrix"] {
+        let svg = String::from_utf8(scratch.read(&format!("out/{report}.svg"))).unwrap();
+        let svg = roxmltree::Document::parse(&svg).unwrap();
+        assert!(svg.descendants().any(|node| node.text().is_some_and(|text| text.contains("</text><script>&"))));
+        let csv = scratch.read(&format!("out/{report}.csv"));
+        assert!(csv::Reader::from_reader(&csv[..]).headers().unwrap().iter().any(|cell| cell == format!("'{name}0")));
+    }
 }

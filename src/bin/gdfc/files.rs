@@ -7,9 +7,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use tempfile::NamedTempFile;
 
 use crate::terminal::{self, printable};
 
+/// How the hidden name of an unfinished file or folder starts.
+pub const DRAFT_PREFIX: &str = ".gdfc-draft-";
 /// A spreadsheet runs a cell that starts with one of these as a formula.
 const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 
@@ -18,10 +21,10 @@ const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 pub fn distinct_stems<'a>(photos: impl Iterator<Item = (&'a Path, &'a Path)> + Clone) -> Vec<PathBuf> {
     // Memory cards and most desktops ignore case.
     let key = |stem: &Path| stem.to_string_lossy().to_lowercase();
-    let mut reserved: HashSet<_> = photos.clone().map(|(_, relative)| key(&relative.with_extension(""))).collect();
+    let mut reserved: HashSet<_> = photos.clone().map(|(_, relative)| key(&stem_of(relative))).collect();
     let mut last_numbers = HashMap::new();
     let stems = photos.map(|(path, relative)| {
-        let own = relative.with_extension("");
+        let own = stem_of(relative);
         let number = last_numbers.entry(key(&own)).or_insert(0);
         loop {
             *number += 1;
@@ -40,18 +43,47 @@ pub fn distinct_stems<'a>(photos: impl Iterator<Item = (&'a Path, &'a Path)> + C
     stems.collect()
 }
 
+/// The path without its extension. `..jpg` and `...jpg` keep theirs, or they would name a folder outside `--out`.
+fn stem_of(relative: &Path) -> PathBuf {
+    match relative.file_stem() {
+        Some(stem) if stem != "." && stem != ".." => relative.with_file_name(stem),
+        _ => relative.into(),
+    }
+}
+
+/// A whole file beside its place, under a hidden name. It is deleted if dropped.
+struct Draft {
+    file: NamedTempFile,
+    path: PathBuf,
+}
+
+impl Draft {
+    fn new(path: PathBuf, bytes: &[u8]) -> Result<Self> {
+        let write = || -> io::Result<_> {
+            let folder = path.parent().unwrap_or(&path);
+            fs::create_dir_all(folder)?;
+            // A plain temporary file would be readable by its owner alone.
+            let mut file = tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(folder, |at| File::create_new(at))?;
+            file.as_file_mut().write_all(bytes)?;
+            Ok(file)
+        };
+        Ok(Self { file: write().with_context(|| cannot_write(&path))?, path })
+    }
+
+    fn finish(self, overwrite: bool) -> Result<()> {
+        let Self { file, path } = self;
+        let placed = if overwrite { file.persist(&path) } else { file.persist_noclobber(&path) };
+        placed.map(drop).map_err(|failure| failure.error).with_context(|| cannot_write(&path))
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
 /// The file appears whole or not at all, even if the run is stopped.
 pub fn write_atomically(path: &Path, bytes: &[u8], overwrite: bool) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let folder = path.parent().unwrap_or(path);
-        fs::create_dir_all(folder)?;
-        // A plain temporary file would be readable by its owner alone.
-        let mut draft = tempfile::Builder::new().make_in(folder, |draft| File::create_new(draft))?;
-        draft.write_all(bytes)?;
-        if overwrite { draft.persist(path) } else { draft.persist_noclobber(path) }?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    Draft::new(path.into(), bytes)?.finish(overwrite)
 }
 
 pub fn create_folder(folder: &Path) -> Result<()> {
@@ -99,9 +131,9 @@ impl ReportOptions {
     /// `make` gives the contents of the files, and runs only if they are wanted.
     pub fn write<const N: usize>(&self, names: &[&str; N], make: impl FnOnce() -> Result<[Vec<u8>; N]>) -> Result<()> {
         let Some(folder) = &self.out else { return Ok(()) };
-        for (name, bytes) in names.iter().zip(make()?) {
-            write_atomically(&folder.join(name), &bytes, self.overwrite)?;
-        }
+        // All are written before any takes its place, so a full disk leaves an earlier report as it was.
+        let drafts = names.iter().zip(make()?).map(|(name, bytes)| Draft::new(folder.join(name), &bytes));
+        drafts.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(|draft| draft.finish(self.overwrite))?;
         terminal::note(format_args!("saved in {}", folder.display()));
         Ok(())
     }

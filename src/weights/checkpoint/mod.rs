@@ -11,13 +11,12 @@ use modules::Module;
 use pickle::{Object, Pickle};
 
 use super::Weights;
-use super::file::{Metadata, is_ignored};
+use super::file::{MAX_TENSORS, Metadata, is_ignored};
 use crate::model::recognise;
 use crate::{Error, ImageSize, Model, Result};
 
 /// Of a module's or tensor's name. It also limits how deep modules nest.
 const MAX_PATH_BYTES: usize = 256;
-const MAX_TENSORS: usize = 8192;
 const MAX_CLASS_NAME_BYTES: usize = 1024;
 
 /// Returns [`Error::Weights`] with the formatted message.

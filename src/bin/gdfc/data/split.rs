@@ -2,16 +2,19 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use gdfc::Runner;
 use gdfc::data::{DataSet, SPLITS, stratify};
 use serde_json::json;
+use signal_hook::consts::SIGINT;
 
 use super::ensure_outside;
 use super::survey::{Counts, Entry, Survey};
-use crate::files::{create_folder, distinct_stems};
+use crate::files::{DRAFT_PREFIX, create_folder, distinct_stems};
 use crate::options::count_up_to;
 use crate::terminal;
 
@@ -54,7 +57,7 @@ impl Split {
         let set = DataSet::open(&self.data)?;
         ensure_outside(&set, &self.out)?;
         create_folder(&self.out)?;
-        ensure!(self.out.read_dir()?.next().is_none(), "{} is not empty: choose another --out", self.out.display());
+        ensure_empty(&self.out)?;
 
         let Survey { mut entries, groups, faults } = Survey::of(&set, self.threads);
         faults.note();
@@ -84,9 +87,23 @@ impl Split {
     }
 }
 
+/// The draft of a run that was killed is in nobody's way. It is left alone, as that run may only be slow.
+fn ensure_empty(out: &Path) -> Result<()> {
+    for entry in out.read_dir().with_context(|| format!("cannot list {}", out.display()))? {
+        let entry = entry?;
+        let is_draft = entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes());
+        ensure!(is_draft, "{} is not empty: choose another --out", out.display());
+        terminal::note(format_args!("{} is left from an unfinished run, and can be deleted", entry.path().display()));
+    }
+    Ok(())
+}
+
 /// The set is made in a hidden folder and then moved up, so a run that stops leaves nothing that passes for a set.
 fn write(out: &Path, entries: &[Entry], names: &[String]) -> Result<()> {
-    let draft = tempfile::tempdir_in(out)?;
+    // Ctrl-C must not leave gigabytes of hidden copies behind.
+    let interrupted = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(SIGINT, interrupted.clone())?;
+    let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempdir_in(out)?;
     let used: Vec<_> = (0..SPLITS.len()).filter(|&split| entries.iter().any(|entry| entry.split == split)).collect();
     let folder = |split: usize, kind: &str| draft.path().join(SPLITS[split]).join(kind);
     for &split in &used {
@@ -95,6 +112,7 @@ fn write(out: &Path, entries: &[Entry], names: &[String]) -> Result<()> {
     let photos = entries.iter().map(|entry| &*entry.sample.photo);
     let stems = distinct_stems(photos.map(|photo| (photo, Path::new(photo.file_name().unwrap_or_default()))));
     for (Entry { sample, split, size, labels }, stem) in entries.iter().zip(stems) {
+        ensure!(!interrupted.load(Ordering::Relaxed), "interrupted");
         let copy =
             folder(*split, "images").join(&stem).with_added_extension(sample.photo.extension().unwrap_or_default());
         fs::copy(&sample.photo, copy).with_context(|| format!("cannot copy {}", sample.photo.display()))?;
@@ -104,7 +122,8 @@ fn write(out: &Path, entries: &[Entry], names: &[String]) -> Result<()> {
 
     let places: String = used.iter().map(|&split| format!("{0}: {0}/images\n", SPLITS[split])).collect();
     // JSON is YAML, and quotes every name, so no reader takes `no` for false.
-    fs::write(draft.path().join("data.yaml"), format!("{places}nc: {}\nnames: {}\n", names.len(), json!(names)))?;
+    let list = terminal::inert_json(&json!(names).to_string());
+    fs::write(draft.path().join("data.yaml"), format!("{places}nc: {}\nnames: {list}\n", names.len()))?;
     for name in used.iter().map(|&split| SPLITS[split]).chain(["data.yaml"]) {
         fs::rename(draft.path().join(name), out.join(name))?;
     }
