@@ -1,6 +1,7 @@
 """Races gdfc against the engines that are installed, on the same weights and inputs, and prints Markdown tables.
 
-Options that are not listed here go to `gdfc bench`: --model, --weights, --nc, --imgsz, --batch, --device, --threads.
+Options that are not listed here go to `gdfc bench`: --model, --weights, --nc, --imgsz, --batch, --device, --threads;
+with --train also --data and --amp.
 """
 
 import argparse
@@ -14,6 +15,8 @@ from engines import PEERS
 from ours import gdfc_cases
 from race import race
 from tables import markdown, record
+from training import race_training
+from training_step import FORMS
 
 ROOT = Path(__file__).resolve().parents[2]
 # The options of each part, and the seconds of a turn in it.
@@ -23,13 +26,20 @@ PARTS = {"models": ([], 0.4), "ops": (["--ops"], 0.03)}
 def parse() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(prog="python benches/peers", description=__doc__, allow_abbrev=False)
     parser.add_argument("--binary", type=Path, default=ROOT / "target/release/gdfc", help="default: the release build")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, help="default: the installed ones that suit the device")
-    parser.add_argument("--only", choices=PARTS, help="whole models, or the signature ops alone (default: both)")
-    parser.add_argument("--rounds", type=int, default=10, help="turns that each engine gets at each case (default: 10)")
+    parser.add_argument("--peers", nargs="+", choices=PEERS | FORMS, help="default: those that suit the device")
+    part = parser.add_mutually_exclusive_group()
+    part.add_argument("--only", choices=PARTS, help="whole models, or the signature ops alone (default: both)")
+    part.add_argument("--train", action="store_true", help="race the training step against PyTorch's")
+    parser.add_argument("--rounds", type=int, help="turns of each engine at each case (default: 10, or 5 with --train)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="a new file for every sample")
     arguments, passed_on = parser.parse_known_args()
     if not arguments.binary.is_file():
         parser.error(f"{arguments.binary} is not there: run cargo build --release, or give --binary")
+    suitable = list(FORMS if arguments.train else PEERS)
+    if any(name not in suitable for name in arguments.peers or []):
+        parser.error(f"the peers {'with' if arguments.train else 'without'} --train are {', '.join(suitable)}")
+    if arguments.rounds is None:
+        arguments.rounds = 5 if arguments.train else 10
     if arguments.rounds < 1:
         parser.error("--rounds is at least 1")
     if arguments.json and (arguments.json.exists() or not arguments.json.parent.is_dir()):
@@ -53,9 +63,8 @@ def choose(asked: list[str] | None, device: str) -> list[str]:
     return chosen
 
 
-def main() -> None:
+def race_detection(arguments: argparse.Namespace, passed_on: list[str]) -> list[dict[str, Any]]:
     torch.set_grad_enabled(False)
-    arguments, passed_on = parse()
     records: list[dict[str, Any]] = []
     for part in [arguments.only] if arguments.only else PARTS:
         options, seconds = PARTS[part]
@@ -70,6 +79,16 @@ def main() -> None:
         # The ops take their shapes from a seeded GDFC-YOLO.
         if not any(entry["model"].startswith("gdfc-yolo") and entry["weights"] == "seeded" for entry in records):
             break
+    return records
+
+
+def main() -> None:
+    arguments, passed_on = parse()
+    if arguments.train:
+        binary, version = arguments.binary.absolute(), PEERS["pytorch"].version()
+        records = race_training(binary, passed_on, arguments.peers, arguments.rounds, version, arguments.json)
+    else:
+        records = race_detection(arguments, passed_on)
     if failures := sum(bool(entry["failure"]) for entry in records):
         sys.exit(f"error: {failures} times are missing, as a peer failed or disagreed")
 

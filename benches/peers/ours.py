@@ -30,20 +30,21 @@ class Case:
         name, sides = ("op", "input") if self.is_op else ("model", "imgsz")
         return f"{self.facts[name]} {'x'.join(map(str, self.facts[sides]))}"
 
-    def tensors(self) -> dict[str, Tensor]:
-        """The weights, `input`, and gdfc's outputs. They are all FP32, so PyTorch alone can read the file."""
-        data = bytearray(Path(self.facts["tensors"]).read_bytes())
-        start = 8 + int.from_bytes(data[:8], "little")
-        values = torch.frombuffer(data, dtype=torch.float32, offset=start)
-        return {
-            name: values[place["data_offsets"][0] // 4 : place["data_offsets"][1] // 4].view(place["shape"]).clone()
-            for name, place in json.loads(data[8:start]).items()
-        }
-
     def turn(self, seconds: float) -> list[float]:
         """Milliseconds of each run, of which there is at least one, except on the simulator."""
         print(json.dumps({"case": self.index, "seconds": seconds}), file=self.process.stdin, flush=True)
         return [float(time) for time in answer(self.process)]
+
+
+def read_tensors(file: str) -> dict[str, Tensor]:
+    """A case's weights, `input`, and gdfc's outputs. They are all FP32, so PyTorch alone can read the file."""
+    data = bytearray(Path(file).read_bytes())
+    start = 8 + int.from_bytes(data[:8], "little")
+    values = torch.frombuffer(data, dtype=torch.float32, offset=start)
+    return {
+        name: values[place["data_offsets"][0] // 4 : place["data_offsets"][1] // 4].view(place["shape"]).clone()
+        for name, place in json.loads(data[8:start]).items()
+    }
 
 
 def answer(process: subprocess.Popen[str]) -> Any:

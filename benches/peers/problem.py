@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from ours import Case
+from ours import Case, read_tensors
 from torch import Tensor, nn
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "reference"))
@@ -62,6 +62,13 @@ def fold_batch_norms(root: nn.Module) -> None:
             module.bn = Shift(norm.bias - scale * norm.running_mean)
 
 
+def make_channels_last(root: nn.Module) -> None:
+    """`Module.to` would trip over the experts, which have five sides."""
+    for layer in root.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.to(memory_format=torch.channels_last)
+
+
 def build(facts: dict[str, Any], weights: dict[str, Tensor], outputs: Sequence[Tensor]) -> nn.Module:
     module: nn.Module
     if ":" in facts["model"]:
@@ -84,7 +91,7 @@ def build(facts: dict[str, Any], weights: dict[str, Tensor], outputs: Sequence[T
 
 class Problem:
     def __init__(self, case: Case):
-        tensors, facts = case.tensors(), case.facts
+        tensors, facts = read_tensors(case.facts["tensors"]), case.facts
         self.case = case
         self.threads = facts["threads"] or torch.get_num_threads()
         self.tolerance = FP32_TOLERANCE if facts["device"] == "cpu" else FP16_TOLERANCE
@@ -101,11 +108,9 @@ class Problem:
         self.module = build(facts, tensors, self.expected).to(self.device, dtype)
 
     def channels_last(self) -> tuple[nn.Module, Tensor]:
-        """A copy of the module, and its input. `Module.to` would trip over the experts, which have five sides."""
+        """A copy of the module, and its input."""
         module = copy.deepcopy(self.module)
-        for layer in module.modules():
-            if isinstance(layer, nn.Conv2d):
-                layer.to(memory_format=torch.channels_last)
+        make_channels_last(module)
         return module, self.input.contiguous(memory_format=torch.channels_last)
 
     @cached_property

@@ -1,5 +1,6 @@
 """A race's results, as Markdown and as JSON."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
@@ -39,8 +40,15 @@ def markdown(lanes: list[Lane], versions: dict[str, str]) -> str:
     notes = [f"Median milliseconds a batch on {hardware}. In brackets, that peer's time over gdfc's."]
     if facts["times_withheld"]:
         notes = [f"A rehearsal on {hardware}, with the peers on the CPU in FP32. No times: {facts['times_withheld']}."]
+    notes += remarks(lanes, "outputs")
+    return "\n".join([*(f"| {' | '.join(cells)} |" for cells in rows), "", *notes, ""])
+
+
+def remarks(lanes: Sequence[Lane], compared: str) -> list[str]:
+    """How far the figures can be trusted."""
+    notes = []
     if errors := [lane.error for lane in lanes if lane.error is not None and not lane.failure]:
-        notes.append(f"The peers' outputs are within {max(errors):.0e} of gdfc's.")
+        notes.append(f"The peers' {compared} are within {max(errors):.0e} of gdfc's.")
     if noisy := [lane for lane in lanes if (lane.spread or 0) > NOISY_SPREAD]:
         worst = max(noisy, key=lambda lane: lane.spread or 0)
         notes.append(
@@ -50,7 +58,7 @@ def markdown(lanes: list[Lane], versions: dict[str, str]) -> str:
     if any(0 < len(lane.samples) < FEWEST_SAMPLES for lane in lanes):
         notes.append(f"Some medians are of fewer than {FEWEST_SAMPLES} runs: raise --rounds.")
     notes += [f"{lane.engine} on {lane.case.title} was not timed: {lane.failure}." for lane in lanes if lane.failure]
-    return "\n".join([*(f"| {' | '.join(cells)} |" for cells in rows), "", *notes, ""])
+    return notes
 
 
 def record(lane: Lane, versions: dict[str, str]) -> dict[str, Any]:
