@@ -22,6 +22,8 @@ fn a_fresh_model_learns_drawn_spots_and_scores_the_same_once_saved() {
     let report = run.json();
     let best = &report["best"]["validation"];
     assert!(best["map50"].as_f64() > Some(0.9) && report["ended"] == "complete", "{report:#}");
+    // The spots are large, so the whole photo would often pass for one at an IoU of 0.5, but not above.
+    assert!(best["map50_95"].as_f64() > Some(0.5), "{report:#}");
     assert!(epochs(&report).iter().all(|epoch| epoch["validation"]["map50_95"].as_f64() <= best["map50_95"].as_f64()));
 
     for (file, expected) in [("best", best), ("last", &epochs(&report)[3]["validation"])] {
@@ -120,6 +122,9 @@ fn awkward_labels_are_named_and_the_rest_is_learnt() {
 
 #[test]
 fn a_run_whose_objects_are_too_small_to_match_says_so_once() {
-    let options = "--data set --model yolo11-n --imgsz 32 --batch 4 --epochs 2 --scale 0 --out run";
-    train(&small_set(), options).exits(0).says("hardly any box is being matched");
+    let scratch = small_set();
+    (0..10).for_each(|index| fs::write(scratch.path(format!("set/train/{index}.txt")), "0 0.5 0.5 0.1 0.1").unwrap());
+    train(&scratch, &format!("--data set {SMALL} --epochs 2 --out run"))
+        .exits(0)
+        .says("hardly any box is being matched");
 }

@@ -58,7 +58,7 @@ fn a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one() {
         assert!(matches!(run.wait().unwrap().code(), None | Some(0)), "in round {round}");
     }
     fs::create_dir_all(scratch.path("run")).unwrap();
-    fs::write(scratch.path("run/.gdfc-draft"), "half a file").unwrap();
+    fs::write(scratch.path("run/.gdfc-draft-train"), "half a file").unwrap();
     train(&scratch, &format!("{RUN} --resume --out run")).exits(0);
     assert_eq!(contents(&scratch, "run"), expected);
 }

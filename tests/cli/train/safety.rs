@@ -58,40 +58,18 @@ fn neither_an_earlier_run_nor_the_set_is_written_over() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_full_disk_or_a_read_only_folder_loses_no_result() {
-    use std::os::unix::fs::{MetadataExt, PermissionsExt};
-    use std::os::unix::process::CommandExt;
-    use std::process::Command;
-
-    use super::arguments;
-    use crate::support::Run;
-
-    const NOBODY: u32 = 65534;
-    let scratch = small_set();
-    let anew = format!("--data set {SMALL} --epochs 1 --out run --overwrite");
+    // A write past this limit fails as one to a full disk does. Root has to give up its right to write anywhere.
+    let full = "trap '' XFSZ && ulimit -f 2000";
+    let read_only = r#"chmod 555 run && if [ -w run ]; then exec setpriv --bounding-set -dac_override "$0" "$@"; fi"#;
+    let (scratch, anew) = (small_set(), format!("--data set {SMALL} --epochs 1 --out run --overwrite"));
     train(&scratch, &anew).exits(0);
-    let before = contents(&scratch, "run");
-    let shell = |script: &str| {
-        let mut command = Command::new("sh");
-        command.current_dir(scratch.path("")).args(["-c", script, env!("CARGO_BIN_EXE_gdfc")]);
-        command
-    };
-    let allow =
-        |folder: &str, mode| fs::set_permissions(scratch.path(folder), fs::Permissions::from_mode(mode)).unwrap();
-    // Root may write anywhere, so it hands a copy of the command to another user.
-    let is_root = scratch.path("run").metadata().unwrap().uid() == 0;
-    Run::of(&mut shell(r#"cp "$0" gdfc && chmod -R a+rX ."#)).exits(0);
-
-    for options in [anew.as_str(), "--resume --out run --epochs 2"] {
-        // A write past this limit fails as one to a full disk does.
-        let mut full = shell(&format!("trap '' XFSZ; ulimit -f 2000; ./gdfc {}", arguments(options)));
-        Run::of(&mut full).exits(1).says("cannot write run/checkpoint.bin");
-        assert_eq!(contents(&scratch, "run"), before);
-
-        let mut shut_out = shell(&format!("./gdfc {}", arguments(options)));
-        allow("run", 0o555);
-        let run = Run::of(if is_root { shut_out.uid(NOBODY) } else { &mut shut_out });
-        allow("run", 0o755);
-        run.exits(1).says("cannot write run/checkpoint.bin: Permission denied");
-        assert_eq!(contents(&scratch, "run"), before);
+    let (before, usual) = (contents(&scratch, "run"), scratch.path("run").metadata().unwrap().permissions());
+    for (mishap, cause) in [(full, "File too large"), (read_only, "Permission denied")] {
+        for options in [anew.as_str(), "--resume --out run --epochs 2"] {
+            let run = crate::limits::limited(&scratch, mishap, &super::arguments(options));
+            fs::set_permissions(scratch.path("run"), usual.clone()).unwrap();
+            run.exits(1).says(&format!("cannot write run/checkpoint.bin: {cause}"));
+            assert_eq!(contents(&scratch, "run"), before);
+        }
     }
 }

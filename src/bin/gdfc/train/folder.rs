@@ -20,7 +20,7 @@ const TABLE: &str = "results.csv";
 const PLOT: &str = "results.svg";
 const BATCH: &str = "batch.jpg";
 /// Each file is written here first. The name is fixed, so that the next run can remove what a killed one left.
-const DRAFT: &str = ".gdfc-draft";
+const DRAFT: &str = ".gdfc-draft-train";
 pub const FILES: [&str; 7] = [CHECKPOINT, SETTINGS, BEST, LAST, TABLE, PLOT, BATCH];
 
 pub struct Folder {
