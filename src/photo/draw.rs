@@ -1,9 +1,9 @@
 //! Paints boxes and their labels, at a size that follows the photo's.
 
-use ab_glyph::{Font, FontRef, PxScaleFont, ScaleFont, point};
 use image::{Rgb, RgbImage};
 
 use super::labels::{self, Rectangle};
+use super::lettering::Lettering;
 use crate::Detection;
 
 /// One a class, repeating. Foliage is green and lesions are brown, so these are neither; all are light enough to give
@@ -25,12 +25,10 @@ const TEXT_SHARE: f32 = 1.0 / 36.0;
 const SMALLEST_TEXT: f32 = 13.0;
 const LONGEST_NAME: usize = 48;
 
-type SizedFont = PxScaleFont<FontRef<'static>>;
-
 pub fn annotate(picture: &mut RgbImage, boxes: &[Detection], names: &[String]) {
     let [width, height] = [picture.width(), picture.height()].map(|side| side as i32);
     let text_size = ((width as f32 * height as f32).sqrt() * TEXT_SHARE).max(SMALLEST_TEXT).round();
-    let font = FontRef::try_from_slice(dejavu::sans::regular()).expect("the font is built in").into_scaled(text_size);
+    let mut font = Lettering::new(text_size);
     let line = (text_size / 8.0).round() as i32;
     let colour = |found: &Detection| Rgb(COLOURS[found.class % COLOURS.len()]);
 
@@ -39,9 +37,10 @@ pub fn annotate(picture: &mut RgbImage, boxes: &[Detection], names: &[String]) {
         let edge = |index: usize, side: i32| (found.bounds[index].round() as i32).clamp(0, side);
         let target =
             Rectangle { left: edge(0, width), top: edge(1, height), right: edge(2, width), bottom: edge(3, height) };
-        let name = names.get(found.class).cloned().unwrap_or_else(|| found.class.to_string());
+        let name = names.get(found.class).filter(|name| name.chars().take(LONGEST_NAME).all(|c| font.can_write(c)));
+        let name = name.cloned().unwrap_or_else(|| format!("class {}", found.class));
         let text = caption(&font, &name, found.score, width - 2 * line);
-        let size = [text_width(&font, &text) + 2 * line, text_size as i32 + line];
+        let size = [font.width(&text) + 2 * line, text_size as i32 + line];
         places.push(labels::place(size, target, [width, height], &places));
         targets.push(target);
         texts.push(text);
@@ -53,40 +52,18 @@ pub fn annotate(picture: &mut RgbImage, boxes: &[Detection], names: &[String]) {
     }
     for ((found, &place), text) in boxes.iter().zip(&places).zip(&texts).rev() {
         fill(picture, place, colour(found));
-        write(picture, &font, text, place.left + line, place.top + line / 2);
+        font.write(picture, text, place.left + line, place.top + line / 2);
     }
 }
 
 /// The name and the score, with the name shortened until both fit in `room`.
-fn caption(font: &SizedFont, name: &str, score: f32, room: i32) -> String {
+fn caption(font: &Lettering, name: &str, score: f32, room: i32) -> String {
     let characters: Vec<_> = name.chars().collect();
     let mut versions = (1..=characters.len().min(LONGEST_NAME)).rev().map(|kept| {
         let ellipsis = if kept < characters.len() { "…" } else { "" };
         format!("{}{ellipsis} {score:.2}", String::from_iter(&characters[..kept]))
     });
-    versions.find(|text| text_width(font, text) <= room).unwrap_or_else(|| format!("{score:.2}"))
-}
-
-fn text_width(font: &SizedFont, text: &str) -> i32 {
-    text.chars().map(|character| font.h_advance(font.glyph_id(character))).sum::<f32>().ceil() as i32
-}
-
-/// Writes in black.
-fn write(picture: &mut RgbImage, font: &SizedFont, text: &str, left: i32, top: i32) {
-    let mut pen = point(left as f32, (top as f32 + font.ascent()).round());
-    for character in text.chars() {
-        let mut glyph = font.scaled_glyph(character);
-        glyph.position = pen;
-        pen.x += font.h_advance(glyph.id);
-        let Some(shape) = font.outline_glyph(glyph) else { continue };
-        let corner = shape.px_bounds().min;
-        shape.draw(|x, y, ink| {
-            let (x, y) = (x.wrapping_add_signed(corner.x as i32), y.wrapping_add_signed(corner.y as i32));
-            if let Some(pixel) = picture.get_pixel_mut_checked(x, y) {
-                pixel.0 = pixel.0.map(|value| (f32::from(value) * (1.0 - ink)).round() as u8);
-            }
-        });
-    }
+    versions.find(|text| font.width(text) <= room).unwrap_or_else(|| format!("{score:.2}"))
 }
 
 /// The line lies inside the box, so that it is whole at the picture's edge.
@@ -98,10 +75,11 @@ fn outline(picture: &mut RgbImage, target: Rectangle, line: i32, colour: Rgb<u8>
 }
 
 fn fill(picture: &mut RgbImage, area: Rectangle, colour: Rgb<u8>) {
-    for y in area.top.max(0)..area.bottom.min(picture.height() as i32) {
-        for x in area.left.max(0)..area.right.min(picture.width() as i32) {
-            picture.put_pixel(x as u32, y as u32, colour);
-        }
+    let (width, height) = (picture.width() as i32, picture.height() as i32);
+    let (pixels, _) = picture.as_chunks_mut::<3>();
+    let [left, right] = [area.left, area.right.max(area.left)].map(|x| x.clamp(0, width) as usize);
+    for y in area.top.max(0)..area.bottom.min(height) {
+        pixels[y as usize * width as usize..][left..right].fill(colour.0);
     }
 }
 
@@ -147,11 +125,22 @@ mod tests {
     }
 
     #[test]
+    fn a_name_that_cannot_be_drawn_gives_way_to_its_class_number() {
+        let numbered = annotated(400, "class 0");
+        for name in ["锈病", "rust さび", "녹병", "रतुआ", "صدأ", "חלדון"] {
+            assert!(annotated(400, name) == numbered, "{name}");
+        }
+        for name in ["Écaille", "Ржавчина", "Σκωρίαση", "Bệnh gỉ sắt"] {
+            assert!(annotated(400, name) != numbered, "{name}");
+        }
+    }
+
+    #[test]
     fn a_long_name_is_shortened_and_keeps_its_score() {
-        let font = FontRef::try_from_slice(dejavu::sans::regular()).unwrap().into_scaled(SMALLEST_TEXT);
+        let font = Lettering::new(SMALLEST_TEXT);
         assert_eq!(caption(&font, "Rust", 0.5, 200), "Rust 0.50");
         let text = caption(&font, &"Rust".repeat(100), 0.5, 100);
-        assert!(text.starts_with("Rust") && text.ends_with("… 0.50") && text_width(&font, &text) <= 100, "{text}");
+        assert!(text.starts_with("Rust") && text.ends_with("… 0.50") && font.width(&text) <= 100, "{text}");
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod detectors;
 pub(crate) mod draw;
 mod labels;
+mod lettering;
 mod pages;
 mod read;
 pub(crate) mod search;
@@ -115,6 +116,7 @@ impl Photo {
     }
 
     /// Outlines each box and labels it with its class's name and its score. Earlier boxes get the better places.
+    /// A name in a script that cannot be drawn, such as Chinese or Arabic, becomes `class 3`.
     pub fn draw(&mut self, boxes: &[Detection], names: &[String]) {
         draw::annotate(&mut self.pixels, boxes, names);
     }
