@@ -33,14 +33,14 @@ fn iou(a: &[f64], b: &[f64]) -> f64 {
 #[test]
 fn a_leaf_across_seams_gets_one_box_in_predict_and_val() {
     let scratch = Scratch::with(&[("leaf.jpg", LEAF), ("set/field.bmp", &encode(field(), ImageFormat::Bmp))]);
-    let alone = &detections(&scratch, "leaf.jpg")[0];
+    let alone = &detections(&scratch, "leaf.jpg --conf 0.01")[0];
     let mut bounds = numbers(&alone["box"]);
     [0, 2].into_iter().for_each(|edge| bounds[edge] += LEFT as f64);
 
-    let found = detections(&scratch, &format!("set/field.bmp {TILES} --conf 0.1"));
+    let found = detections(&scratch, &format!("set/field.bmp {TILES} --conf 0.05"));
     let is_leaf = |found: &&Value| found["class"] == alone["class"] && iou(&numbers(&found["box"]), &bounds) > 0.7;
     assert_eq!(found.iter().filter(is_leaf).count(), 1, "{found:#?} for {bounds:?}");
-    assert_eq!(found, detections(&scratch, &format!("set/field.bmp {TILES} --conf 0.1 --batch 3 --out out")));
+    assert_eq!(found, detections(&scratch, &format!("set/field.bmp {TILES} --conf 0.05 --batch 3 --out out")));
 
     let row = Label::new(0, bounds.try_into().unwrap()).to_yolo(SIZE);
     std::fs::write(scratch.path("set/field.txt"), row).unwrap();

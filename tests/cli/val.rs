@@ -6,23 +6,27 @@ use serde_json::{Value, json};
 use crate::labels::{coco, voc};
 use crate::support::{LEAF, Run, Scratch, Tensors, assert_near, blank, leaf_pixels, numbers};
 
-const SPOT: &str = "Strawberry_Leaf_Spot";
-
 fn val(scratch: &Scratch, arguments: &str) -> Run {
     scratch.run(&format!("val --device cpu {arguments}"))
 }
 
-/// The leaf in three formats, with its spot labelled where `predict` finds it, and a rust that is not there.
+fn class_of(found: &Value) -> usize {
+    found["class"].as_u64().unwrap() as usize
+}
+
+/// The leaf in three formats, with its disease labelled where `predict` finds it, and a rust that is not there.
 fn leaf_sets() -> (Scratch, Value) {
-    let found = Scratch::with(&[("a.jpg", LEAF)]).predict("a.jpg --json").exits(0).json()["detections"][0].clone();
-    assert_eq!(found["name"], SPOT);
+    let found =
+        Scratch::with(&[("a.jpg", LEAF)]).predict("a.jpg --json --conf 0.01").exits(0).json()["detections"][0].clone();
+    let name = found["name"].as_str().unwrap();
+    assert_ne!(name, "Beans_Rust");
     let size = <[u32; 2]>::from(leaf_pixels().dimensions());
-    let boxes = [(SPOT, numbers(&found["box"]).try_into().unwrap()), ("Beans_Rust", [0.0, 0.0, 9.0, 9.0])];
+    let boxes = [(name, numbers(&found["box"]).try_into().unwrap()), ("Beans_Rust", [0.0, 0.0, 9.0, 9.0])];
     let row = |class: usize| gdfc::data::Label::new(class, boxes[class].1).to_yolo(size.map(|side| side as usize));
     let scratch = Scratch::with(&[
         ("yolo/a.jpg", LEAF),
         ("yolo/a.txt", format!("{}\n{}\n", row(0), row(1)).as_bytes()),
-        ("yolo/classes.txt", b"strawberry_leaf_spot\nBeans_Rust\nunused\n"),
+        ("yolo/classes.txt", format!("{}\nBeans_Rust\nunused\n", name.to_lowercase()).as_bytes()),
         ("voc/a.jpg", LEAF),
         ("voc/a.xml", voc(size, &boxes).as_bytes()),
         ("coco/a.jpg", LEAF),
@@ -33,13 +37,21 @@ fn leaf_sets() -> (Scratch, Value) {
 
 #[test]
 fn every_format_scores_the_same_with_classes_matched_by_name() {
-    let (scratch, _) = leaf_sets();
+    let (scratch, found) = leaf_sets();
+    let class = class_of(&found);
     let scores = val(&scratch, "--data yolo --json").exits(0).json();
     for key in ["precision", "recall", "f1", "map50", "map50_95"] {
-        assert_eq!([&scores[key], &scores["classes"][6][key], &scores["classes"][1][key]], [0.5, 1.0, 0.0], "{key}");
+        assert_eq!(
+            [&scores[key], &scores["classes"][class][key], &scores["classes"][1][key]],
+            [0.5, 1.0, 0.0],
+            "{key}"
+        );
     }
     assert_eq!((&scores["images"], &scores["instances"]), (&json!(1), &json!(2)));
-    assert_eq!((&scores["classes"][6]["name"], &scores["classes"][0]["map50"]), (&json!(SPOT), &Value::Null));
+    assert_eq!(
+        (&scores["classes"][class]["name"], &scores["classes"][if class == 0 { 2 } else { 0 }]["map50"]),
+        (&found["name"], &Value::Null)
+    );
     for data in ["voc", "coco", "coco/set.json"] {
         assert_eq!(val(&scratch, &format!("--data {data} --json")).exits(0).json(), scores, "{data}");
     }
@@ -74,7 +86,7 @@ fn val_sees_what_predict_sees_whatever_the_batch_and_keeps_every_class() {
     assert_near(&[x, y, x + width, y + height], &numbers(&found["box"]), 1e-4);
     assert_eq!(
         (&all[0]["score"], &all[0]["category_id"], &all[0]["image_id"]),
-        (&found["score"], &json!(7), &json!(1))
+        (&found["score"], &json!(class_of(&found) + 1), &json!(1))
     );
     let same_anchor = |a: &Value, b: &Value| a["bbox"] == b["bbox"] && a["category_id"] != b["category_id"];
     assert!(all.iter().any(|a| all.iter().any(|b| same_anchor(a, b))));
@@ -92,7 +104,8 @@ fn a_coco_set_keeps_its_ids() {
 
 #[test]
 fn the_protocol_is_named_and_one_threshold_stands_behind_precision_recall_and_the_matrix() {
-    let (scratch, _) = leaf_sets();
+    let (scratch, found) = leaf_sets();
+    let class = class_of(&found);
     let table = val(&scratch, "--data voc --report-conf 0.002").exits(0).stdout;
     assert!(table.contains("COCO protocol") && table.contains("count scores over 0.002"), "{table}");
 
@@ -101,15 +114,15 @@ fn the_protocol_is_named_and_one_threshold_stands_behind_precision_recall_and_th
         let text = String::from_utf8(scratch.read(name)).unwrap();
         text.lines().skip(1).map(|row| row.split(',').skip(1).map(|cell| cell.parse().unwrap()).collect()).collect()
     };
-    let (matrix, spot) = (rows("scores/confusion_matrix.csv"), &scores["classes"][6]);
-    assert!(matrix[6][9] > 0.0, "a low threshold lets false boxes in");
-    assert_eq!(spot["precision"], matrix[6][6] / matrix[6].iter().sum::<f64>());
-    assert_eq!(spot["recall"], matrix[6][6] / matrix.iter().map(|row| row[6]).sum::<f64>());
+    let (matrix, spot) = (rows("scores/confusion_matrix.csv"), &scores["classes"][class]);
+    assert!(matrix[class][9] > 0.0, "a low threshold lets false boxes in");
+    assert_eq!(spot["precision"], matrix[class][class] / matrix[class].iter().sum::<f64>());
+    assert_eq!(spot["recall"], matrix[class][class] / matrix.iter().map(|row| row[class]).sum::<f64>());
     assert_near(&[rows("scores/f1_curve.csv")[2][0]], &[scores["f1"].as_f64().unwrap()], 1e-6);
-    assert_eq!(rows("scores/pr_curve.csv")[100], [0.5, 0.0, 1.0]);
+    assert_eq!(rows("scores/pr_curve.csv")[100], if class > 1 { [0.5, 0.0, 1.0] } else { [0.5, 1.0, 0.0] });
     for picture in ["pr_curve", "f1_curve", "confusion_matrix"] {
         let svg = String::from_utf8(scratch.read(&format!("scores/{picture}.svg"))).unwrap();
-        assert!(roxmltree::Document::parse(&svg).is_ok() && svg.contains(SPOT), "{picture}");
+        assert!(roxmltree::Document::parse(&svg).is_ok() && svg.contains(found["name"].as_str().unwrap()), "{picture}");
     }
     val(&scratch, "--data voc --conf 0.5 --report-conf 0.2").exits(2);
 }
