@@ -12,6 +12,7 @@ use crate::arguments::c_string;
 /// After anything but GDFC_OK, gdfc_last_error says what went wrong.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C)]
+#[allow(clippy::enum_variant_names, reason = "C has no namespaces")]
 pub enum GdfcStatus {
     GdfcOk = 0,
     /// An argument is null, malformed or past a limit, or a call came out of turn.
