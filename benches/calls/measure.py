@@ -1,7 +1,8 @@
 """What a call through C or Python adds to a frame. It fails if a median is 20 microseconds or more.
 
 Each result says how long the engine took, and that is taken from the time of the same call. So noise in the network's
-time cancels, and the wrappers still meet the caches as the network leaves them.
+time cancels, and the wrappers still meet the caches as the network leaves them. On the CPU it leaves them
+cold, which is most of the cost; --imgsz 32 shows the wrappers with warmer ones.
 
 Example: python benches/calls/measure.py --prefix ~/.local --device cpu
 """
@@ -21,17 +22,18 @@ LIMIT_MICROSECONDS = 20
 WARM_UP = 20
 
 
-def through_c(prefix: Path, device: str, boxes: int, calls: int) -> NDArray[np.float64]:
+def through_c(prefix: Path, device: str, side: int, boxes: int, calls: int) -> NDArray[np.float64]:
     source, lib = Path(__file__).with_name("through_c.c"), prefix.resolve() / "lib"
     with tempfile.TemporaryDirectory() as folder:
         program, flags = f"{folder}/through_c", [f"-I{prefix}/include", f"-L{lib}", f"-Wl,-rpath,{lib}", "-lgdfc"]
         subprocess.run(["cc", "-O2", source, *flags, "-o", program], check=True)
-        return np.loadtxt(subprocess.check_output([program, device, str(boxes), str(calls)], text=True).splitlines())
+        printed = subprocess.check_output([program, device, *map(str, [side, boxes, calls])], text=True)
+    return np.loadtxt(printed.splitlines())
 
 
-def through_python(device: str, boxes: int, calls: int) -> NDArray[np.float64]:
+def through_python(device: str, side: int, boxes: int, calls: int) -> NDArray[np.float64]:
     frame = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
-    detector = gdfc.Detector(gdfc.Model(), device=device)
+    detector = gdfc.Detector(gdfc.Model(), device=device, imgsz=side or None)
     detector.set_thresholds(conf=0, iou=1, max_det=boxes)
     samples, found = [], None
     for _ in range(calls):
@@ -46,6 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--prefix", type=Path, required=True, help="where scripts/install-c put the library")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--imgsz", type=int, default=0, help="the network's side, if not the model's own")
     parser.add_argument("--calls", type=int, default=1000, help="timed for each row")
     options = parser.parse_args()
     if options.calls < 1:
@@ -58,7 +61,7 @@ def main() -> None:
     print(f"{'through':8}{'boxes':>6}{'engine':>10}{'added':>10}{'p99':>10}")
     medians = []
     for boxes in [10, 300]:
-        job = detector.device, boxes, WARM_UP + options.calls
+        job = detector.device, options.imgsz, boxes, WARM_UP + options.calls
         for language, samples in [("C", through_c(options.prefix, *job)), ("Python", through_python(*job))]:
             whole, engine, found = samples[WARM_UP:].T
             median, p99 = np.percentile((whole - engine) * 1e6, [50, 99])

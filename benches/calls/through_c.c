@@ -19,7 +19,7 @@ static void check(GdfcStatus status) {
 }
 
 int main(int argc, char** argv) {
-  if (argc != 4) return fprintf(stderr, "usage: through_c DEVICE BOXES CALLS\n"), 2;
+  if (argc != 5) return fprintf(stderr, "usage: through_c DEVICE SIDE BOXES CALLS\n"), 2;
   static uint8_t pixels[HEIGHT * WIDTH * 3];
   for (size_t i = 0; i < sizeof pixels; ++i) pixels[i] = rand();
   const GdfcFrame frame = {WIDTH, HEIGHT, GDFC_RGB, .pixels = {pixels, sizeof pixels, 3 * WIDTH}};
@@ -27,9 +27,10 @@ int main(int argc, char** argv) {
   GdfcModel* model;
   GdfcDetector* detector;
   check(gdfc_model_shipped(&model));
-  check(gdfc_detector_new(model, &(GdfcOptions){.device = argv[1]}, &detector));
-  check(gdfc_set_thresholds(detector, &(GdfcThresholds){.confidence = 0, .iou = 1, .max_detections = atoi(argv[2])}));
-  for (int call = 0; call < atoi(argv[3]); ++call) {
+  const GdfcOptions options = {.device = argv[1], .image_height = atoi(argv[2]), .image_width = atoi(argv[2])};
+  check(gdfc_detector_new(model, &options, &detector));
+  check(gdfc_set_thresholds(detector, &(GdfcThresholds){.confidence = 0, .iou = 1, .max_detections = atoi(argv[3])}));
+  for (int call = 0; call < atoi(argv[4]); ++call) {
     const GdfcResult* result;
     const double start = now();
     check(gdfc_detect(detector, &frame, 1, &result));

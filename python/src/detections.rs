@@ -1,10 +1,8 @@
 //! Detections as NumPy arrays.
 
-use bytemuck::Pod;
-use pyo3::intern;
+use numpy::ndarray::{ArrayView, IntoDimension};
+use numpy::{Element, PyArray, PyArray1, PyArray2, ToPyArray};
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyByteArray, PyString};
 
 /// One frame's results, before Python is at hand.
 pub struct Found {
@@ -16,12 +14,12 @@ pub struct Found {
 #[pyclass(frozen, get_all, module = "gdfc")]
 pub struct Detections {
     /// A row for each box: left, top, right and bottom, in the frame's pixels.
-    boxes: Py<PyAny>,
-    scores: Py<PyAny>,
+    boxes: Py<PyArray2<f32>>,
+    scores: Py<PyArray1<f32>>,
     /// Indices into the model's names.
-    classes: Py<PyAny>,
+    classes: Py<PyArray1<i64>>,
     /// A row for each box with every class's score, if those were asked for.
-    class_scores: Option<Py<PyAny>>,
+    class_scores: Option<Py<PyArray2<f32>>>,
     /// More boxes survived than max_det, and the weakest were left out.
     truncated: bool,
     /// How long the engine took in the call that returned this, for all of its frames.
@@ -29,25 +27,24 @@ pub struct Detections {
 }
 
 impl Detections {
-    pub fn new(py: Python, found: Found, classes: usize, seconds: f64) -> PyResult<Self> {
-        let (gdfc::Detections { boxes, truncated }, float) = (found.detections, intern!(py, "float32"));
-        let count = boxes.len();
-        let class_scores = found.class_scores.map(|scores| array((count, classes), float, scores.into_iter()));
-        Ok(Self {
-            boxes: array((count, 4), float, boxes.iter().map(|found| found.bounds))?,
-            scores: array(count, float, boxes.iter().map(|found| found.score))?,
-            classes: array(count, intern!(py, "int64"), boxes.iter().map(|found| found.class as i64))?,
-            class_scores: class_scores.transpose()?,
+    pub fn new(py: Python, found: Found, classes: usize, seconds: f64) -> Self {
+        let gdfc::Detections { boxes, truncated } = found.detections;
+        let (count, all) = (boxes.len(), || boxes.iter());
+        Self {
+            boxes: array(py, [count, 4], all().map(|found| found.bounds).collect::<Vec<_>>().into_flattened()),
+            scores: array(py, count, all().map(|found| found.score).collect()),
+            classes: array(py, count, all().map(|found| found.class as i64).collect()),
+            class_scores: found.class_scores.map(|scores| array(py, [count, classes], scores)),
             truncated,
             seconds,
-        })
+        }
     }
 }
 
 #[pymethods]
 impl Detections {
     fn __len__(&self, py: Python) -> PyResult<usize> {
-        self.scores.bind(py).len()
+        self.scores.bind(py).as_any().len()
     }
 
     fn __repr__(&self, py: Python) -> PyResult<String> {
@@ -55,12 +52,6 @@ impl Detections {
     }
 }
 
-fn array<'py, T: Pod>(
-    shape: impl IntoPyObject<'py>,
-    kind: &Bound<'py, PyString>,
-    values: impl Iterator<Item = T>,
-) -> PyResult<Py<PyAny>> {
-    static NDARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let bytes = PyByteArray::new(kind.py(), bytemuck::cast_slice(&values.collect::<Vec<_>>()));
-    Ok(NDARRAY.import(kind.py(), "numpy", "ndarray")?.call1((shape, kind, bytes))?.unbind())
+fn array<T: Element, S: IntoDimension>(py: Python, shape: S, values: Vec<T>) -> Py<PyArray<T, S::Dim>> {
+    ArrayView::from_shape(shape, &values).expect("the values fill the shape").to_pyarray(py).unbind()
 }
