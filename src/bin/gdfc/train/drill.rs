@@ -68,9 +68,14 @@ pub struct Drill {
     pub workload: Workload,
     loader: Loader,
     settings: Settings,
-    steps: usize,
+    course: Course,
     /// What is not cached streams from here.
     _drawn: Option<TempDir>,
+}
+
+struct Course {
+    updates: usize,
+    loss_scale: f32,
 }
 
 impl Drill {
@@ -110,7 +115,15 @@ impl Drill {
             memory_need_bytes: budget.need,
         };
         let learner = Learner::new(&graph, model.weights(), &resources.learner(&settings))?;
-        Ok(Self { learner, examples, workload, loader, settings, steps: 0, _drawn: drawn })
+        Ok(Self {
+            learner,
+            examples,
+            workload,
+            loader,
+            settings,
+            course: Course { updates: 0, loss_scale: 1.0 },
+            _drawn: drawn,
+        })
     }
 
     pub fn settings(&self) -> &Settings {
@@ -120,24 +133,24 @@ impl Drill {
     /// One step and its update, on the first batch.
     pub fn time_step(&mut self) -> Result<Duration> {
         let start = Instant::now();
-        learn(&mut self.learner, &self.examples, &next_update(&self.settings, &mut self.steps))?;
+        self.course.learn(&mut self.learner, &self.examples, &self.settings)?;
         Ok(start.elapsed())
     }
 
     /// Afterwards the weights are spoilt, and no other step can be timed.
     pub fn time_launches(&mut self) -> Result<Vec<Duration>> {
-        Ok(self.learner.time_launches(&self.examples, &next_update(&self.settings, &mut self.steps))?)
+        Ok(self.learner.time_launches(&self.examples, &self.course.update(&self.settings))?)
     }
 
     /// Goes through epochs as `gdfc train` does, with or without their steps, until `after_batch` breaks.
     pub fn feed(&mut self, learns: bool, mut after_batch: impl FnMut() -> ControlFlow<()>) -> Result<()> {
-        let Self { learner, loader, settings, steps, .. } = self;
+        let Self { learner, loader, settings, course, .. } = self;
         for epoch in (0..settings.epochs - settings.close_mosaic).cycle() {
             let flow = loader.epoch(settings, epoch, 0, |batches| -> Result<_> {
                 for batch in batches {
                     let examples = std::hint::black_box(batch?);
                     if learns {
-                        learn(learner, &examples, &next_update(settings, steps))?;
+                        course.learn(learner, &examples, settings)?;
                     }
                     if after_batch().is_break() {
                         return Ok(ControlFlow::Break(()));
@@ -153,16 +166,23 @@ impl Drill {
     }
 }
 
-fn next_update(settings: &Settings, steps: &mut usize) -> Update {
-    let step = std::mem::replace(steps, *steps + 1);
-    // A loss scale costs nothing, and one that overflowed would spare the update.
-    Schedule { settings, steps_an_epoch: 1 }.update(step.min(settings.epochs - 1), step, 1.0)
-}
+impl Course {
+    fn update(&self, settings: &Settings) -> Update {
+        let schedule = Schedule { settings, steps_an_epoch: 1 };
+        schedule.update(self.updates.min(settings.epochs - 1), self.updates, self.loss_scale)
+    }
 
-fn learn(learner: &mut Learner, examples: &[Example], update: &Update) -> Result<()> {
-    learner.step(examples, update.loss_scale)?;
-    ensure!(learner.update(update)?.is_finite(), "the gradients are not finite, so the step was not a whole one");
-    Ok(())
+    /// An overflow spares the update, so the scale falls fast, and the steps that are timed are whole ones.
+    fn learn(&mut self, learner: &mut Learner, examples: &[Example], settings: &Settings) -> Result<()> {
+        learner.step(examples, self.loss_scale)?;
+        if learner.update(&self.update(settings))?.is_finite() {
+            self.updates += 1;
+        } else {
+            self.loss_scale /= 64.0;
+        }
+        ensure!(self.loss_scale > 1e-4, "the gradients of these weights are not finite, so no whole step can be timed");
+        Ok(())
+    }
 }
 
 /// As JPEG and YOLO text, so that they take the road that any set does.
