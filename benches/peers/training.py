@@ -18,7 +18,7 @@ from training_step import FORMS, serve
 
 SECONDS_A_TURN = 0.3
 # On each term of the first loss. Rounding moves some anchors from one box to another.
-FP32_TOLERANCE, MIXED_TOLERANCE = 1e-2, 1e-1
+FP32_TOLERANCE, MIXED_TOLERANCE = 1e-3, 5e-2
 
 
 @dataclass
