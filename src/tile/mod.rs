@@ -41,7 +41,7 @@ impl Tiling {
     pub const MIN_SIDE: usize = 32;
 
     /// The smallest tiles have the shape of the network's input, and their longer `side` is so many of the frame's
-    /// pixels. `None` takes the input's own, so that they are not scaled. Neighbours share at least `overlap` of a side.
+    /// pixels. `None` takes the input's own, so that they are not scaled. Neighbours share `overlap` of a side.
     pub fn new(side: Option<usize>, overlap: f32) -> Result<Self> {
         let sides = Self::MIN_SIDE..=Frame::MAX_SIDE;
         require!(

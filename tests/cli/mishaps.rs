@@ -83,7 +83,10 @@ fn a_read_only_folder_is_named() {
 fn ctrl_c_leaves_only_whole_pictures() {
     let (blank, names) = (blank(), Vec::from_iter((0..2000).map(|number| format!("in/{number}.png"))));
     let scratch = Scratch::with(&Vec::from_iter(names.iter().map(|name| (&**name, &blank[..]))));
-    let mut command = scratch.command("predict in --device cpu --imgsz 32 --json --out out");
+    // A shell starts background jobs, such as a test run, with Ctrl-C ignored.
+    let mut command = Command::new("env");
+    command.args(["--default-signal=INT", env!("CARGO_BIN_EXE_gdfc")]).current_dir(scratch.path(""));
+    command.args("predict in --device cpu --imgsz 32 --json --out out".split(' '));
     let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
     // It cannot finish, since nobody reads the rest of its lines.
     std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0; 1000]).unwrap();
@@ -92,5 +95,6 @@ fn ctrl_c_leaves_only_whole_pictures() {
     child.wait().unwrap();
 
     let pictures = without_drafts(contents(&scratch)).into_iter().filter(|(_, name)| name.starts_with("out/"));
-    assert!(pictures.map(|(bytes, _)| Photo::decode(&bytes).unwrap()).count() > 0);
+    let widths: Vec<_> = pictures.map(|(bytes, _)| Photo::decode(&bytes).unwrap().width()).collect();
+    assert!((1..names.len()).contains(&widths.len()) && widths.iter().all(|&width| width == 40));
 }

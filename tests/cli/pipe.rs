@@ -63,7 +63,10 @@ fn every_format_gives_a_line_a_frame_with_the_librarys_boxes() {
             let found = detector.detect(Frame::new(bytes, SIZE.0, SIZE.1, format).unwrap()).unwrap();
             assert!(!found.boxes.is_empty(), "{name}");
             let (detections, truncated) = (as_json(&found, &model), found.truncated);
-            json!({"image": "-", "frame": number, "width": 161, "height": 121, "detections": detections, "truncated": truncated})
+            json!({
+                "image": "-", "frame": number, "width": 161, "height": 121,
+                "detections": detections, "truncated": truncated,
+            })
         });
         let run = feed(&frames.concat(), &format!("--pixel-format {name}")).exits(0).says("frames: 2, skipped: 0");
         assert_eq!(run.json_lines(), Vec::from_iter(expected), "{name}");

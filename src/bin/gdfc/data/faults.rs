@@ -45,7 +45,10 @@ impl Faults {
     }
 
     pub fn json(&self) -> Value {
-        let entry = |Fault { severity, file, line, problem }: &Fault| json!({"severity": severity, "file": file.to_string_lossy(), "line": line, "problem": problem});
+        let entry = |Fault { severity, file, line, problem }: &Fault| {
+            let file = file.to_string_lossy();
+            json!({"severity": severity, "file": file, "line": line, "problem": problem})
+        };
         self.0.iter().map(entry).collect()
     }
 
