@@ -11,13 +11,14 @@ static_assert(kTileRowBytes == 128, "the swizzle spreads eight chunks over the b
 
 DEVICE int swizzled_offset(int row, int chunk) { return row * kTileRowBytes + (chunk ^ row % 8) * 16; }
 
-// A thread copies the same chunk column of every kRowStride-th row, so it works out each row's corner once. Only a
-// filter of three rows is padded. Without kCoarse, no channels may come from a map of half the size.
+// A thread copies the same chunk column of every kRowStride-th row, so it needs each row's corner once, and the
+// lanes that share those rows work out one each. Only a filter of three rows is padded. Without kCoarse, no channels
+// may come from a map of half the size.
 template <int kPixels, int kThreads, bool kCoarse>
 struct Im2col {
   static constexpr int kRowStride = kThreads / kTileChunks;
   static constexpr int kRows = kPixels / kRowStride;
-  static_assert(kRows * kRowStride == kPixels && kRowStride % 8 == 0);
+  static_assert(kRows * kRowStride == kPixels && kRowStride % 8 == 0 && kTileChunks % kRows == 0);
 
   // The input pixel under the first tap, which may lie outside the map, and the coarse map's pixel.
   int corners[kRows], coarse_pixels[kRows];
@@ -25,21 +26,21 @@ struct Im2col {
   u32 inside[kRows];
 
   DEVICE Im2col(const GemmParams& p, int first_pixel) {
-    const int pad = p.tap_rows / 3;
+    const u32 pixel = first_pixel + threadIdx.x / kTileChunks + threadIdx.x % kRows * kRowStride;
+    const u32 line = pixel / p.width, image = line / p.height;
+    const int x = pixel - line * p.width, y = line - image * p.height, pad = p.tap_rows / 3;
+    const int top = y * p.stride_y - pad, left = x * p.stride_x - pad;
+    const int corner = (image * p.input_height + top) * p.input_width + left;
+    u32 taps = 0;
+#pragma unroll
+    for (int tap = 0; tap < 3; ++tap) {
+      taps |= in_range(top + tap, p.input_height) << tap | in_range(left + tap, p.input_width) << (4 + tap);
+    }
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const u32 pixel = first_pixel + threadIdx.x / kTileChunks + i * kRowStride;
-      const u32 line = pixel / p.width, image = line / p.height;
-      const int x = pixel - line * p.width, y = line - image * p.height;
-      const int top = y * p.stride_y - pad, left = x * p.stride_x - pad;
-      corners[i] = (image * p.input_height + top) * p.input_width + left;
-      coarse_pixels[i] = line / 2 * (p.width / 2) + x / 2;
-      inside[i] = 0;
-#pragma unroll
-      for (int tap = 0; tap < 3; ++tap) {
-        inside[i] |= in_range(top + tap, p.input_height) << tap | in_range(left + tap, p.input_width) << (4 + tap);
-      }
-      if (pixel >= p.pixels) inside[i] = 0;
+      const auto of_row = [&](auto own) { return __shfl_sync(kAllLanes, own, i, kRows); };
+      corners[i] = of_row(corner), inside[i] = of_row(pixel < p.pixels ? taps : 0);
+      if constexpr (kCoarse) coarse_pixels[i] = of_row(line / 2 * (p.width / 2) + x / 2);
     }
   }
 

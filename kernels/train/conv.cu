@@ -120,13 +120,14 @@ struct Conv {
     }
   }
 
+  template <bool kPrecise>
   DEVICE void finish(const int (&pixels)[kOctets]) const {
 #pragma unroll
     for (int i = 0; i < kOctets * kGroups; ++i) {
       const int octet = i / kGroups, group = i % kGroups;
       if (pixels[octet] < 0 || channel_of(group) >= channels) continue;
       f16* place = at(p.target.map, pixels[octet], channel_of(group));
-      if (p.precise) {
+      if constexpr (kPrecise) {
         store(reinterpret_cast<float*>(p.target.map.data) + (place - p.target.map.data),
               sums.tiles[group].result(octet));
       } else {
@@ -163,8 +164,8 @@ struct Conv {
   DEVICE void run() {
     const Im2col<kPixels, PRODUCT_THREADS, false> input(gemm, first_pixel);
     const auto copy = [&](int index, u8* stage) {
-      input.copy_tile(gemm, index, stage);
       copy_weights(index, stage + Sums::kLeftBytes);
+      input.copy_tile(gemm, index, stage);
     };
     wait_for_inputs();
     sums.fill(copy);
@@ -173,7 +174,7 @@ struct Conv {
     for (int octet = 0; octet < kOctets; ++octet) pixels[octet] = target_pixel(octet);
     start(pixels);
     sums.multiply(copy);
-    finish(pixels);
+    p.precise ? finish<true>(pixels) : finish<false>(pixels);
     if (p.shares.data) measure(pixels);
   }
 };

@@ -12,7 +12,7 @@ extern "C" __global__ __launch_bounds__(COLUMN_THREADS) void add_parts(const __g
   Floats<4> sums{};
   if (place.exists) {
     if (place.row == 0) sums = load<Floats<4>>(p.total + 4 * place.group);
-#pragma unroll 4
+#pragma unroll 8
     for (int part = place.row; part < p.count; part += place.rows) {
       accumulate(sums, load<Floats<4>>(p.parts + 4 * (int64_t(part) * p.columns.groups + place.group)));
     }

@@ -55,11 +55,12 @@ impl Binder<'_> {
 
 /// Adds to `total` each of the arrays of its length that lie one after another in `parts`.
 pub fn add_parts(builder: &mut Builder, parts: View, total: Array) {
-    /// They read one cache line of each part.
-    const FEWEST_COLUMNS: usize = 8;
+    /// Loads that a thread has in flight.
+    const ROW_PARTS: usize = 8;
     let count = parts.channels / total.length;
-    // A small filter has many parts, and needs the rows.
-    let columns = Columns::at_most(if count > WARP_SIZE { FEWEST_COLUMNS } else { WARP_SIZE }, total.length / 4);
+    // A small filter has many parts, and needs many rows. Even then a row reads a whole cache line.
+    let rows = count.div_ceil(ROW_PARTS).next_power_of_two().min(WARP_SIZE);
+    let columns = Columns::at_most(COLUMN_THREADS / rows, total.length / 4);
     builder.launch(config("train/sums", "add_parts", [columns.blocks(), 1, 1], COLUMN_THREADS), move |binder| {
         AddPartsParams { columns, parts: binder.read(parts), count: count as i32, total: binder.write_array(total) }
     });

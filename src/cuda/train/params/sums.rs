@@ -11,7 +11,7 @@ kernel_structs! {
     /// A block's threads as rows and columns. A column keeps to one group of channels, and blocks lie side by side
     /// along x until they cover all groups.
     struct Columns {
-        /// There are 2 to this power, and at most 32.
+        /// There are 2 to this power.
         bits: i32,
         groups: i32,
     }
