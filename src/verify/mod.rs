@@ -21,4 +21,4 @@ pub use leaf::Leaf;
 pub use outputs::Outputs;
 pub use subject::Subject;
 #[cfg(feature = "train")]
-pub use training::{GradientCase, StepCase, TrainingCheck, TrainingSubject, UpdateCase, training_checks};
+pub use training::{CollageCase, GradientCase, StepCase, TrainingCheck, TrainingSubject, UpdateCase, training_checks};

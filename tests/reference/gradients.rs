@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use gdfc::Device;
-use gdfc::verify::training_checks;
+use gdfc::graph::Graph;
+use gdfc::verify::{TrainingSubject, training_checks};
 
 use crate::{assert_all_pass, cards};
 
@@ -17,7 +18,7 @@ fn check(start: &str, devices: &[Device]) {
 
 macro_rules! groups {
     ($($name:ident: $start:literal $(on $cards:expr)?,)+) => {
-        const STARTS: &[&str] = &["amp/", $($start),+];
+        const STARTS: &[&str] = &["amp/", "collage/", $($start),+];
         $(on_cpu_and_cuda!($name, |devices| check($start, devices) $(, $cards)?);)+
     };
 }
@@ -48,6 +49,27 @@ groups! {
 #[ignore = "tells nothing new on a CPU without BF16 instructions: run scripts/test"]
 fn steps_with_bf16_products() {
     check("amp/", &[Device::Cpu]);
+}
+
+#[test]
+#[ignore = "needs a GPU or the simulator: run scripts/test"]
+fn cuda_draws_the_cpus_collages() {
+    check("collage/", &[Device::Cuda(0)]);
+}
+
+/// Cases of whole blocks take no finite differences.
+#[test]
+fn every_op_of_the_models_meets_finite_differences() {
+    let kinds = |graph: Graph| Vec::from_iter(graph.nodes().iter().map(|node| std::mem::discriminant(&node.op)));
+    let (mut tested, mut used) = (HashSet::new(), HashSet::new());
+    for check in training_checks() {
+        match check.subject {
+            TrainingSubject::Op(op) if op.case.family != "block" => tested.extend(kinds(op.case.graph())),
+            TrainingSubject::Step(step) => used.extend(kinds(step.graph().unwrap())),
+            _ => {}
+        }
+    }
+    assert!(!used.is_empty() && used.is_subset(&tested), "{:?}", used.difference(&tested));
 }
 
 #[test]

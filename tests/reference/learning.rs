@@ -1,9 +1,10 @@
 //! What must hold of a few training steps, with no stored result.
 
-use gdfc::Device;
-use gdfc::gradient::{Learner, LearnerOptions, Optimizer, State, Update};
+use gdfc::gradient::{Differentiator, DifferentiatorOptions, Learner, LearnerOptions, Optimizer, State, Update};
+use gdfc::graph::{Graph, Sampling, Shape};
 use gdfc::verify::{StepCase, relative_error};
 use gdfc::weights::{Tensor, Weights};
+use gdfc::{Device, Memory};
 
 const FAMILIES: [&str; 4] = ["gdfc-yolo-n", "yolo11-n", "pyolo-n", "yolov8-n"];
 const STATES: [State; 5] =
@@ -84,8 +85,9 @@ on_cpu_and_cuda!(a_gradient_that_is_not_finite_changes_nothing, |devices: &[Devi
 #[test]
 #[ignore = "needs a GPU or the simulator: run scripts/test"]
 fn cuda_follows_the_cpus_losses() {
-    let case = StepCase { size: [64, 96], ..StepCase::new(Some("gdfc-yolo-n")) }.with_truths(&[6, 5]);
-    let sgd = update(&case, Optimizer::Sgd { momentum: 0.9 }, 0.002);
+    // With a few truths, one anchor that changes hands sends two runs apart, even two on the CPU. Many dilute that.
+    let case = StepCase { size: [64, 96], ..StepCase::new(Some("gdfc-yolo-n")) }.with_truths(&[40, 39]);
+    let sgd = update(&case, Optimizer::Sgd { momentum: 0.9 }, 0.0005);
     let [cpu, cuda] =
         [Device::Cpu, Device::Cuda(0)].map(|device| train(&mut learner(&case, &case.options(device)), &case, &sgd, 4));
     println!("{cpu:?}\n{cuda:?}");
@@ -96,11 +98,55 @@ fn cuda_follows_the_cpus_losses() {
 
 #[test]
 #[ignore = "needs a GPU or the simulator: run scripts/test"]
-fn cuda_repeats_bit_for_bit() {
-    let case = StepCase::new(None).with_truths(&[300, 5]);
-    let [first, second] = [(); 2].map(|()| {
-        let mut learner = learner(&case, &case.options(Device::Cuda(0)));
-        (train(&mut learner, &case, &update(&case, ADAM, 0.001), 2), all_bits(&mut learner))
-    });
-    assert!(first == second);
+fn cuda_repeats_bit_for_bit_wherever_its_maps_lie() {
+    let network = StepCase { size: [32, 64], ..StepCase::new(Some("gdfc-yolo-n")) };
+    for (case, steps) in [(StepCase::new(None).with_truths(&[300, 5]), 2), (network.with_truths(&[6, 5]), 1)] {
+        let [first, second] = [Memory::Arena, Memory::Separate].map(|memory| {
+            let mut learner = learner(&case, &LearnerOptions { memory, ..case.options(Device::Cuda(0)) });
+            (train(&mut learner, &case, &update(&case, ADAM, 0.001), steps), all_bits(&mut learner))
+        });
+        assert!(first == second, "{:?}", case.model);
+    }
 }
+
+#[test]
+#[ignore = "needs a GPU or the simulator: run scripts/test"]
+fn a_loss_scale_that_overflows_fp16_costs_one_update_and_no_more() {
+    let case = StepCase::new(None);
+    let [mut spoilt, mut sound] = [(); 2].map(|()| learner(&case, &case.options(Device::Cuda(0))));
+    let (usual, loss_scale) = (update(&case, ADAM, 0.01), 1e9);
+    spoilt.step(&case.examples(), loss_scale).unwrap();
+    assert!(!spoilt.update(&Update { loss_scale, ..usual }).unwrap().is_finite());
+    for learner in [&mut spoilt, &mut sound] {
+        learner.step(&case.examples(), case.loss_scale).unwrap();
+    }
+    assert!(bits(&spoilt.export(State::Gradients).unwrap()) == bits(&sound.export(State::Gradients).unwrap()));
+    assert!(spoilt.update(&usual).unwrap().is_finite());
+}
+
+/// All four outputs of one pixel send it their whole gradient, and their offsets have none.
+#[test]
+#[ignore = "needs a GPU or the simulator: run scripts/test"]
+fn dysamples_integer_sums_are_exact_and_report_what_they_cannot_hold() {
+    let (mut graph, x) = Graph::new(Shape { height: 1, width: 1, channels: 32 });
+    graph.dysample("up", x, Sampling { shuffle_first: false, dynamic_range: false });
+    let options = DifferentiatorOptions { device: Device::Cuda(0), ..DifferentiatorOptions::default() };
+    let mut differentiator = Differentiator::new(&graph, &Weights::seeded(&graph), &options).unwrap();
+    let mut sums = |parts: [f32; 4]| {
+        differentiator.forward(&[1.0; 32]).unwrap();
+        differentiator.backward(&[parts.map(|part| [part; 32]).concat()]).unwrap().maps.remove(0).values
+    };
+    let (largest, smallest) = (65504.0, 2f32.powi(-24));
+    assert_eq!(sums([largest, smallest, -largest, smallest]), [2.0 * smallest; 32]);
+    for parts in [[largest; 4], [1.0, f32::NAN, 1.0, 1.0], [f32::INFINITY, f32::NEG_INFINITY, 0.0, 0.0]] {
+        assert!(sums(parts).iter().all(|sum| !sum.is_finite()), "{parts:?}");
+    }
+}
+
+on_cpu_and_cuda!(every_launch_of_a_step_and_an_update_is_timed, |devices: &[Device]| {
+    let case = StepCase { size: [32, 32], ..StepCase::new(None) }.with_truths(&[3, 1]);
+    let mut learner = learner(&case, &case.options(devices[0]));
+    let times = learner.time_launches(&case.examples(), &update(&case, ADAM, 0.01)).unwrap();
+    let launches = learner.launches().unwrap();
+    assert!(times.len() == launches.len() && launches[launches.len() - 1].name == "update");
+});

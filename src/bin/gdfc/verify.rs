@@ -19,10 +19,10 @@ const MODEL_LAYERS: &str = "model/layers";
 /// What a check gave, or why it was skipped.
 type Outcome = Result<gdfc::Result<Check>, &'static str>;
 
-/// Check this device's kernels against PyTorch's stored results and the CPU path
+/// Check this device's inference and training kernels against PyTorch's stored results and the CPU path
 #[derive(Args)]
 #[command(after_help = "Examples:\n  gdfc verify\n  gdfc verify --device cuda --model gdfc-yolo-s --only model/\n  \
-                        gdfc verify --only wavelet --dump tensors/")]
+                        gdfc verify --only step/\n  gdfc verify --only wavelet --dump tensors/")]
 pub struct Verify {
     #[command(flatten)]
     model: ModelOptions,

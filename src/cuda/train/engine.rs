@@ -178,3 +178,42 @@ impl Engine for CudaEngine {
         Ok(times)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cuda::train::lower::lower;
+    use crate::cuda::train::upload::FIRST_CAPACITY;
+    use crate::cuda::usable_card;
+    use crate::gradient::Loss;
+    use crate::gradient::program::Request;
+    use crate::verify::CollageCase;
+
+    #[test]
+    #[ignore = "needs a GPU or the simulator: run scripts/test"]
+    fn neither_the_room_for_photos_nor_a_growing_upload_changes_the_input() {
+        let (detector, context) = (CollageCase::detector(), Context::of(&usable_card(0).unwrap()).unwrap());
+        let (batch, frozen) = (detector.batch, vec![String::new()]);
+        let request = Request { batch, loss: Some(Loss::default()), frozen, ..Request::default() };
+        let program = Program::new(&detector.graph().unwrap(), &request).unwrap();
+        let examples = CollageCase { tinted: true }.examples();
+        let draw = |limit: usize| {
+            let schedule = lower(&program, &context.card).unwrap();
+            let mut engine = CudaEngine::new(context, &program, schedule, Memory::Arena).unwrap();
+            engine.photos = Photos::new(limit);
+            let inputs = [false, true].map(|grows| {
+                let address = engine.upload.address();
+                if grows {
+                    engine.upload.push(&vec![0u8; FIRST_CAPACITY]).unwrap();
+                }
+                engine.learn(&examples, 1.0).unwrap();
+                assert_eq!(engine.upload.address() != address, grows);
+                engine.read_map(program.input.view).unwrap()
+            });
+            (inputs, engine.upload.bytes().len())
+        };
+        let [(all, least), (some, more), (none, most)] = [1 << 20, 20_000, 0].map(draw);
+        assert!(least < more && more < most, "{least} {more} {most}");
+        assert!([&all, &some, &none].into_iter().flatten().all(|input| *input == all[0]));
+    }
+}

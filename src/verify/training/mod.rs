@@ -1,5 +1,7 @@
-//! Checks gradients, the loss and the optimizer against what `reference/gradients.py` stored of PyTorch's.
+//! Checks gradients, the loss and the optimizer against what `reference/gradients.py` stored of PyTorch's, and a GPU's
+//! augmentation against the CPU path.
 
+mod collages;
 mod ops;
 mod record;
 mod steps;
@@ -10,6 +12,7 @@ use serde::Serialize;
 use super::Check;
 use crate::weights::{Tensor, Weights};
 use crate::{Device, Result};
+pub use collages::CollageCase;
 pub use ops::GradientCase;
 pub use steps::StepCase;
 pub use updates::UpdateCase;
@@ -17,7 +20,7 @@ pub use updates::UpdateCase;
 /// `reference/gradients.py` works from its serialised form.
 #[derive(Clone, Debug, Serialize)]
 pub struct TrainingCheck {
-    /// Unique. It starts with `gradient/`, `loss/`, `step/`, `amp/` or `update/`.
+    /// Unique. It starts with `gradient/`, `collage/`, `loss/`, `step/`, `amp/` or `update/`.
     pub name: String,
     #[serde(flatten)]
     pub subject: TrainingSubject,
@@ -28,6 +31,7 @@ pub struct TrainingCheck {
 #[non_exhaustive]
 pub enum TrainingSubject {
     Op(GradientCase),
+    Collage(CollageCase),
     Step(StepCase),
     /// The step of this name again, with BF16 products.
     Amp(String, StepCase),
@@ -37,12 +41,13 @@ pub enum TrainingSubject {
 /// Ops before the networks that are made of them.
 pub fn training_checks() -> Vec<TrainingCheck> {
     let ops = ops::cases().map(|(name, case)| (name, TrainingSubject::Op(case)));
+    let collages = collages::cases().map(|(name, case)| (name.into(), TrainingSubject::Collage(case)));
     let steps = steps::cases().into_iter().flat_map(|(name, case)| {
         let amp = case.model.map(|model| (format!("amp/{model}"), TrainingSubject::Amp(name.clone(), case.clone())));
         [(name, TrainingSubject::Step(case))].into_iter().chain(amp)
     });
     let updates = updates::cases().map(|(name, case)| (name.into(), TrainingSubject::Update(case)));
-    ops.chain(steps).chain(updates).map(|(name, subject)| TrainingCheck { name, subject }).collect()
+    ops.chain(collages).chain(steps).chain(updates).map(|(name, subject)| TrainingCheck { name, subject }).collect()
 }
 
 impl TrainingCheck {
@@ -52,14 +57,19 @@ impl TrainingCheck {
         let has_bf16 = is_x86_feature_detected!("avx512bf16");
         #[cfg(not(target_arch = "x86_64"))]
         let has_bf16 = false;
-        let is_amp = matches!(self.subject, TrainingSubject::Amp(..));
-        (is_amp && !(device == Device::Cpu && has_bf16)).then_some("it needs a CPU with BF16 instructions")
+        match (&self.subject, device) {
+            (TrainingSubject::Amp(..), Device::Cpu) if has_bf16 => None,
+            (TrainingSubject::Amp(..), _) => Some("it needs a CPU with BF16 instructions"),
+            (TrainingSubject::Collage(_), Device::Cpu) => Some("the CPU path is this check's reference"),
+            _ => None,
+        }
     }
 
     pub fn run(&self, device: Device, threads: Option<usize>) -> Result<Check> {
         let device = device.resolve()?.0;
         match &self.subject {
             TrainingSubject::Op(case) => case.check(&self.name, device, threads),
+            TrainingSubject::Collage(case) => case.check(device, threads),
             TrainingSubject::Step(case) => case.check(&self.name, device, threads, false),
             TrainingSubject::Amp(name, case) => case.check(name, device, threads, true),
             TrainingSubject::Update(case) => case.check(&self.name, device, threads),

@@ -1,6 +1,7 @@
 //! `gdfc train`, on drawn photos.
 
 mod augmentation;
+mod cuda;
 mod learning;
 mod options;
 mod repeating;
