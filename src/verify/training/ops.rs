@@ -17,6 +17,9 @@ const FEWEST_SAMPLES: usize = 16;
 const MOVED: usize = 12;
 /// Small steps drown in FP32's rounding and large ones meet curvature, so each is tried until one agrees.
 const STEPS: [f32; 5] = [3e-3, 3e-2, 5e-4, 1e-2, 1e-1];
+/// A bias moves every sample, so some cross a kink at any step. Of so many results that move, the one that bends most
+/// is left out of both sides.
+const RESULTS_A_KINK: usize = 100;
 const FINITE_TOLERANCE: f64 = 1e-2;
 const INPUT: &str = "input";
 
@@ -133,20 +136,40 @@ impl Run {
         Ok(self.differentiator.forward(&input)?.into_iter().flat_map(|map| map.values).collect())
     }
 
+    /// One tensor's gradient after a forward pass, with these weights on all the results in turn.
+    fn gradient(&mut self, name: &str, mut weights: &[f32]) -> Result<Vec<f32>> {
+        let part = |own: &Vec<f32>| weights.split_off(..own.len()).expect("a weight a result");
+        let mut gradients = self.differentiator.backward(&Vec::from_iter(self.output_gradients.iter().map(part)))?;
+        Ok(gradients.parameters.get(name).map_or_else(|| gradients.maps.remove(0).values, |own| own.values().to_vec()))
+    }
+
+    /// How far the gradient's slope along a direction is from that between a step ahead and a step behind.
+    fn slope_gap(&mut self, name: &str, direction: &[(usize, f32)], step: f32) -> Result<f64> {
+        let (ahead, behind) = (self.moved(name, direction, step)?, self.moved(name, direction, -step)?);
+        let (here, mut weights) = (self.moved(name, direction, 0.0)?, self.output_gradients.concat());
+        let mut moving = Vec::from_iter((0..here.len()).filter(|&at| ahead[at] != behind[at]));
+        let (kinks, bend) =
+            (moving.len() / RESULTS_A_KINK, |at: usize| (ahead[at] + behind[at] - 2.0 * here[at]).abs());
+        if kinks > 0 {
+            let (bent, ..) = moving.select_nth_unstable_by(kinks, |&a, &b| bend(b).total_cmp(&bend(a)));
+            bent.iter().for_each(|&at| weights[at] = 0.0);
+        }
+        let rise: f64 = moving.iter().map(|&at| f64::from((ahead[at] - behind[at]) * weights[at])).sum();
+        let gradient = self.gradient(name, &weights)?;
+        let slope: f64 = direction.iter().map(|&(index, share)| f64::from(gradient[index] * share)).sum();
+        Ok((rise / f64::from(2.0 * step) - slope).abs())
+    }
+
     /// The error is relative to the slope that such a direction usually has.
     fn finite_difference(&mut self, Entry { name, values: gradient, size, .. }: &Entry) -> Result<Difference> {
         let place = |draw: f32| ((f64::from(draw) + 1.0) / 2.0 * gradient.len() as f64) as usize;
         let draws = noise(&format!("{name} places")).zip(noise(&format!("{name} shares")));
         let direction: Vec<_> = draws.take(MOVED).map(|(draw, share)| (place(draw), share)).collect();
-        let slope: f64 = direction.iter().map(|&(index, share)| f64::from(gradient[index] * share)).sum();
         let usual = size * (MOVED as f64 / 3.0 / gradient.len() as f64).sqrt();
 
         let mut error = f64::INFINITY;
         for step in STEPS {
-            let (ahead, behind) = (self.moved(name, &direction, step)?, self.moved(name, &direction, -step)?);
-            let changes = ahead.iter().zip(behind).zip(self.output_gradients.iter().flatten());
-            let rise: f64 = changes.map(|((ahead, behind), &weight)| f64::from((ahead - behind) * weight)).sum();
-            error = error.min((rise / f64::from(2.0 * step) - slope).abs() / usual);
+            error = error.min(self.slope_gap(name, &direction, step)? / usual);
             if error < FINITE_TOLERANCE {
                 break;
             }
