@@ -8,6 +8,7 @@ import json
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -41,7 +42,7 @@ class SmallDetector(nn.Module):
             name: nn.ModuleList(nn.ModuleDict({"2": nn.Conv2d(c, outputs, 1)}) for c in widths[3:])
             for name, outputs in ends.items()
         }
-        convs = [models.Conv(cin, cout, 3, 2) for cin, cout in zip(widths, widths[1:], strict=False)]
+        convs = [models.Conv(cin, cout, 3, 2) for cin, cout in pairwise(widths)]
         self.model = nn.ModuleList([*convs, nn.ModuleDict(head)])
 
     def forward(self, x: Tensor) -> list[Tensor]:

@@ -45,7 +45,7 @@ impl CollageCase {
             let piece = |quarter: usize| {
                 let (photo, gap) = (photos[(image + quarter) % photos.len()].clone(), random.usize(..3));
                 let rows = if quarter < 2 { gap.min(middle)..middle } else { middle..height };
-                let columns = if quarter % 2 == 0 { 0..centre.saturating_sub(gap) } else { centre..width };
+                let columns = if quarter.is_multiple_of(2) { 0..centre.saturating_sub(gap) } else { centre..width };
                 let step = [(); 2].map(|()| 4.0 * random.f32() - 2.0);
                 let place = |side: usize, first: usize, step: f32, draw: f32| side as f32 * draw - step * first as f32;
                 let origin = [
