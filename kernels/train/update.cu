@@ -69,7 +69,8 @@ DEVICE void descend(const UpdateParams& p, const UpdateHeader& h, const UpdateSe
   store(p.parameters + at, parameter);
 }
 
-extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void update(const __grid_constant__ UpdateParams p) {
+// Left to choose, the compiler spills on sm_80 to fit more blocks.
+extern "C" __global__ __launch_bounds__(TEAM_BLOCK, 4) void update(const __grid_constant__ UpdateParams p) {
   wait_for_inputs();
   const UpdateHeader h = *p.header;
   const float norm = sqrtf(sum_in_block(p.squares, gridDim.x));
