@@ -131,7 +131,7 @@ impl Op for Blend {
             let mut band = MatrixMut::new(scratch, tile.rows.len(), self.shape.channels);
             self.fill(&inputs, tile.rows.clone(), band.reborrow());
             let finish = inputs.finish(*epilogue).part(tile.rows, tile.columns);
-            weights.multiply(band.freeze(), [0, 0], tile.values, Start::Bias(bias), finish);
+            weights.multiply(band.freeze(), 0, tile.values, Start::Bias(bias), finish);
         });
     }
 }

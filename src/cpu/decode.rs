@@ -62,7 +62,7 @@ impl Logits {
     fn compute<'a>(&self, input: Matrix, scratch: &'a mut [f32], finite: &AtomicBool) -> &'a mut [f32] {
         let logits = &mut scratch[..input.rows() * self.bias.len()];
         let output = MatrixMut::new(logits, input.rows(), self.bias.len());
-        self.weights.multiply(input, [0, 0], output, Start::Bias(&self.bias), Finish::default());
+        self.weights.multiply(input, 0, output, Start::Bias(&self.bias), Finish::default());
         if !vectorised!(self.isa, _simd => all_finite(logits)) {
             finite.store(false, Relaxed);
         }

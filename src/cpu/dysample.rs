@@ -78,7 +78,7 @@ impl Op for DySample {
         team.for_each(output.bands(4 * width).enumerate(), |(y, mut band), scratch| {
             let mut offsets = MatrixMut::new(scratch, width, self.bias.len());
             let row = input.with_rows(y * width..(y + 1) * width);
-            self.weights.multiply(row, [0, 0], offsets.reborrow(), Start::Bias(&self.bias), Finish::default());
+            self.weights.multiply(row, 0, offsets.reborrow(), Start::Bias(&self.bias), Finish::default());
             for x in 0..width {
                 let (own, scopes) = offsets.row(x).split_at_mut(8 * SAMPLE_GROUPS);
                 own.iter_mut().zip(scopes).for_each(|(offset, scope)| *offset *= 2.0 / (1.0 + (-*scope).exp()));

@@ -1,5 +1,7 @@
 //! A filter's weights in the order in which the matrix product reads them.
 
+use std::ops::Range;
+
 use super::gemm::{Finish, Start, even_step, multiply, spans, transpose, widest_block};
 use super::raw::{Matrix, MatrixMut};
 use super::simd::*;
@@ -60,14 +62,38 @@ impl Packed {
         let panels = self.values.chunks(self.panel_width() * self.depth);
         for (to, from) in combined.values.chunks_mut(self.panel_width() * depth).zip(panels) {
             for (to, shares) in to.chunks_mut(from.len() / TAPS).zip(shares) {
-                // Reading untouched memory first would fault each page in twice.
-                to.fill(0.0);
-                for (tap, &share) in from.chunks(to.len()).zip(shares).filter(|&(_, &share)| share != 0.0) {
-                    vectorised!(self.isa.dividing(self.outputs), simd => add_scaled(simd, to, tap, share));
-                }
+                self.sum_taps(from, shares, to);
             }
         }
         Ok(combined)
+    }
+
+    /// One panel of one tap of [`Packed::combine_taps`]: the weights themselves if it is one of our taps, and
+    /// otherwise their sum, made in `scratch`.
+    pub fn combined_tap<'a>(&'a self, shares: &[f32], outputs: Range<usize>, scratch: &'a mut [f32]) -> Matrix<'a> {
+        let (panel, inputs) = (self.panel(outputs.clone()), self.depth / shares.len());
+        if let Some(tap) = lone_tap(shares) {
+            return panel.with_rows(tap * inputs..(tap + 1) * inputs);
+        }
+        let sum = &mut scratch[..inputs * outputs.len()];
+        self.sum_taps(&self.values[outputs.start * self.depth..outputs.end * self.depth], shares, sum);
+        Matrix::new(sum, inputs, outputs.len())
+    }
+
+    fn sum_taps(&self, panel: &[f32], shares: &[f32], sum: &mut [f32]) {
+        let mut taps = panel.chunks(sum.len()).zip(shares).filter(|&(_, &share)| share != 0.0);
+        let (first, share) = taps.next().expect("some tap has a share");
+        vectorised!(self.isa.dividing(self.outputs), simd => {
+            sum.iter_mut().zip(first).for_each(|(sum, weight)| *sum = share * weight);
+            for (tap, &share) in taps {
+                add_scaled(simd, sum, tap, share);
+            }
+        });
+    }
+
+    /// All inputs' weights for these outputs, which are one panel.
+    pub fn panel(&self, outputs: Range<usize>) -> Matrix<'_> {
+        Matrix::new(&self.values[outputs.start * self.depth..], self.depth, outputs.len())
     }
 
     /// Becomes the sum of each part times its share, with the weights of input `i` scaled by `gains[i % gains.len()]`.
@@ -88,22 +114,34 @@ impl Packed {
         });
     }
 
-    /// Multiplies `input` by the weights from input `first[0]` and output `first[1]` on. The latter starts a panel.
-    pub fn multiply(&self, input: Matrix, first: [usize; 2], mut output: MatrixMut, start: Start, finish: Finish) {
-        let (rows, depth, panel_width) = (0..input.rows(), input.columns(), self.panel_width());
-        for columns in spans(output.columns(), panel_width) {
-            let panel = first[1] + columns.start;
-            let panel = Matrix::new(&self.values[panel * self.depth..], self.depth, columns.len());
-            for inputs in spans(depth, even_step(depth, DEPTH_STEP, 1)) {
-                multiply(
-                    self.isa,
-                    input.with_columns(inputs.clone()),
-                    panel.with_rows(first[0] + inputs.start..first[0] + inputs.end),
-                    output.part(rows.clone(), columns.clone()),
-                    if inputs.start == 0 { start.part(columns.clone()) } else { Start::Output },
-                    if inputs.end == depth { finish.part(rows.clone(), columns.clone()) } else { Finish::default() },
-                );
-            }
+    /// Multiplies `input` by the weights from output `first` on, which starts a panel.
+    pub fn multiply(&self, input: Matrix, first: usize, mut output: MatrixMut, start: Start, finish: Finish) {
+        let rows = 0..input.rows();
+        for columns in spans(output.columns(), self.panel_width()) {
+            let weights = self.panel(first + columns.start..first + columns.end).with_rows(0..input.columns());
+            let output = output.part(rows.clone(), columns.clone());
+            let (start, finish) = (start.part(columns.clone()), finish.part(rows.clone(), columns));
+            multiply_in_steps(self.isa, input, weights, output, start, finish);
         }
+    }
+}
+
+/// The tap that has all of `shares`, if one has.
+pub fn lone_tap(shares: &[f32]) -> Option<usize> {
+    shares.iter().position(|&share| share == 1.0).filter(|_| shares.iter().filter(|&&share| share != 0.0).count() == 1)
+}
+
+/// [`multiply`] for one panel of any depth.
+pub fn multiply_in_steps(isa: Isa, input: Matrix, panel: Matrix, mut output: MatrixMut, start: Start, finish: Finish) {
+    let depth = input.columns();
+    for inputs in spans(depth, even_step(depth, DEPTH_STEP, 1)) {
+        multiply(
+            isa,
+            input.with_columns(inputs.clone()),
+            panel.with_rows(inputs.clone()),
+            output.reborrow(),
+            if inputs.start == 0 { start } else { Start::Output },
+            if inputs.end == depth { finish } else { Finish::default() },
+        );
     }
 }

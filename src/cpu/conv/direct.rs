@@ -65,7 +65,7 @@ impl Direct {
             }
             gathered.freeze().with_columns(0..self.weights.depth())
         };
-        self.weights.multiply(input, [0, tile.columns.start], tile.values, start, finish);
+        self.weights.multiply(input, tile.columns.start, tile.values, start, finish);
     }
 
     /// The row and column of each output pixel from `first` on.

@@ -10,6 +10,8 @@ pub trait Scheme<const POINTS: usize, const TILE: usize>: Send + Sync + 'static 
     const STRIDE: usize;
     /// The weights of the products, each as shares of the three taps.
     const WEIGHTS: &[[f32; 3]];
+    /// Whether those are so cheap to make that each task does so, and only the filter itself takes memory.
+    const SUMS_AS_IT_GOES: bool = false;
     /// Which of those each product uses.
     const WEIGHT_OF: [usize; POINTS];
 
@@ -85,6 +87,7 @@ pub struct StridedTwo;
 impl Scheme<5, 2> for StridedTwo {
     const STRIDE: usize = 2;
     const WEIGHTS: &[[f32; 3]] = &[[1.0, 0.0, 0.0], [1.0, 0.0, 1.0], [0.0, 0.0, 1.0], [0.0, 1.0, 0.0]];
+    const SUMS_AS_IT_GOES: bool = true;
     const WEIGHT_OF: [usize; 5] = [0, 1, 2, 3, 3];
 
     #[inline(always)]

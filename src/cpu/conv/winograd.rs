@@ -12,7 +12,7 @@ use super::schemes::Scheme;
 use crate::Result;
 use crate::cpu::gemm::{Finish, Start, even_step, spans};
 use crate::cpu::op::Setup;
-use crate::cpu::packed::Packed;
+use crate::cpu::packed::{Packed, lone_tap, multiply_in_steps};
 use crate::cpu::raw::{Matrix, MatrixMut, Team, Tile, prefetch_all};
 use crate::cpu::simd::*;
 use crate::cpu::storage::{LINE, carve};
@@ -22,12 +22,19 @@ use crate::plan::step::Filter;
 /// Most tiles transformed at a time.
 const GROUP: usize = 30;
 
+/// One pair of the scheme's weights.
+struct Tap {
+    /// Of each of the filter's own taps.
+    shares: [f32; 9],
+    points: Vec<usize>,
+}
+
 pub struct Winograd<T, const POINTS: usize, const TILE: usize> {
     isa: Isa,
-    /// A tap for each pair of the scheme's weights, down and across.
+    /// A tap for each pair of the scheme's weights, down and across, or the filter's own if it sums them as it goes.
     weights: Packed,
-    /// Each tap and a point that uses it, in the order of the taps.
-    uses: Vec<(usize, usize)>,
+    /// In the order in which `weights` lie, and then those that need a sum.
+    taps: Vec<Tap>,
     bias: Vec<f32>,
     patches: Patches,
     output: Shape,
@@ -38,23 +45,29 @@ pub struct Winograd<T, const POINTS: usize, const TILE: usize> {
 
 impl<T: Scheme<POINTS, TILE>, const POINTS: usize, const TILE: usize> Winograd<T, POINTS, TILE> {
     pub fn new(_: T, setup: &mut Setup, filter: &Filter, input: Shape) -> Result<Self> {
-        let taps = Packed::new(setup.isa, filter)?;
-        let pairs = T::WEIGHTS.iter().flat_map(|down| T::WEIGHTS.iter().map(move |across| (down, across)));
-        let shares = pairs.map(|(down, across)| std::array::from_fn(|tap| down[tap / 3] * across[tap % 3]));
-        let weights = taps.combine_taps::<9>(&shares.collect::<Vec<_>>())?;
+        let mut weights = Packed::new(setup.isa, filter)?;
         let tap_of = |point: usize| T::WEIGHT_OF[point / POINTS] * T::WEIGHTS.len() + T::WEIGHT_OF[point % POINTS];
-        let mut uses: Vec<_> = (0..POINTS * POINTS).map(|point| (tap_of(point), point)).collect();
-        uses.sort_unstable();
+        let pairs = T::WEIGHTS.iter().flat_map(|down| T::WEIGHTS.iter().map(move |across| (down, across)));
+        let mut taps = Vec::from_iter(pairs.enumerate().map(|(index, (down, across))| Tap {
+            shares: std::array::from_fn(|tap| down[tap / 3] * across[tap % 3]),
+            points: (0..POINTS * POINTS).filter(|&point| tap_of(point) == index).collect(),
+        }));
+        if T::SUMS_AS_IT_GOES {
+            taps.sort_by_key(|tap| lone_tap(&tap.shares).unwrap_or(usize::MAX));
+        } else {
+            weights = weights.combine_taps(&Vec::from_iter(taps.iter().map(|tap| tap.shares)))?;
+        }
 
         let patches = Patches::new(input, T::STRIDE);
         let output @ Shape { height, width, .. } = patches.output(filter.outputs());
         let (down, across) = (height.div_ceil(TILE), width.div_ceil(TILE));
-        let [tiles, outputs] = taps.share_out(setup.threads, down * across, across, 2 * GROUP);
-        setup.need_scratch(GROUP * (POINTS * POINTS * (input.channels + taps.panel_width()) + 2 * LINE));
+        let [tiles, outputs] = weights.share_out(setup.threads, down * across, across, 2 * GROUP);
+        let (inputs, panel_width) = (input.channels, weights.panel_width());
+        setup.need_scratch(GROUP * (POINTS * POINTS * (inputs + panel_width) + 2 * LINE) + inputs * panel_width);
         Ok(Self {
             isa: setup.isa,
             weights,
-            uses,
+            taps,
             bias: filter.bias.clone(),
             patches,
             output,
@@ -83,10 +96,16 @@ impl<T: Scheme<POINTS, TILE>, const POINTS: usize, const TILE: usize> Winograd<T
         let points = points.freeze();
         for panel in spans(task.columns.len(), panel_width) {
             let outputs = task.columns.start + panel.start..task.columns.start + panel.end;
-            for &(tap, point) in &self.uses {
-                let input = points.with_columns(point * inputs..(point + 1) * inputs);
-                let products = products.part(0..count, point * panel.len()..(point + 1) * panel.len());
-                self.weights.multiply(input, [tap * inputs, outputs.start], products, Start::Zero, Finish::default());
+            for (index, tap) in self.taps.iter().enumerate() {
+                let weights = match T::SUMS_AS_IT_GOES {
+                    true => self.weights.combined_tap(&tap.shares, outputs.clone(), scratch),
+                    false => self.weights.panel(outputs.clone()).with_rows(index * inputs..(index + 1) * inputs),
+                };
+                for &point in &tap.points {
+                    let input = points.with_columns(point * inputs..(point + 1) * inputs);
+                    let products = products.part(0..count, point * panel.len()..(point + 1) * panel.len());
+                    multiply_in_steps(self.isa, input, weights, products, Start::Zero, Finish::default());
+                }
             }
             let products = products.reborrow().freeze();
             let finish = finish.part(task.rows.clone(), outputs.clone());
