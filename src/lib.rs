@@ -24,6 +24,8 @@ mod detect;
 mod device;
 mod error;
 #[cfg(feature = "train")]
+pub mod explain;
+#[cfg(feature = "train")]
 pub mod gradient;
 pub mod graph;
 mod launch;

@@ -12,6 +12,7 @@
 //! # Ok::<(), gdfc::Error>(())
 //! ```
 
+mod bootstrap;
 mod confusion;
 mod finding;
 mod matching;
@@ -24,6 +25,7 @@ use serde::Serialize;
 use crate::data::Label;
 use crate::error::require;
 use crate::{Detection, Result};
+pub use bootstrap::{COVERAGE, Headline, Interval, resample};
 pub use finding::{CONFIDENCE, default_options, find_all};
 use matching::{IOU_STEPS, Judged};
 use ranking::{Counts, Ranking};
@@ -88,11 +90,8 @@ pub struct Scores {
 impl Scores {
     /// Without a `threshold`, takes the sampled one with the best overall F1, and the highest of equals.
     pub fn of(outcomes: &[Outcome], classes: usize, threshold: Option<f32>) -> Result<Self> {
-        check(outcomes, classes)?;
-        let judged: Vec<Vec<Judged>> = outcomes.iter().map(|outcome| matching::judge(outcome, classes)).collect();
-        let rankings = Ranking::of_classes(outcomes, &judged, classes);
+        let (judged, rankings) = rank(outcomes, classes)?;
         let scored = || rankings.iter().filter(|ranking| ranking.instances() > 0);
-        require!(scored().next().is_some(), "there is no labelled box to score against");
 
         let thresholds = || (0..THRESHOLD_STEPS).map(|step| step as f32 / (THRESHOLD_STEPS - 1) as f32);
         let overall_f1 = |threshold: f32| {
@@ -164,6 +163,15 @@ impl Figures {
             map_large: mean_of(|class| class.map_large),
         }
     }
+}
+
+/// Each photo's judged detections, and each class's ranking.
+fn rank(outcomes: &[Outcome], classes: usize) -> Result<(Vec<Vec<Judged>>, Vec<Ranking>)> {
+    check(outcomes, classes)?;
+    let judged: Vec<_> = outcomes.iter().map(|outcome| matching::judge(outcome, classes)).collect();
+    let rankings = Ranking::of_classes(outcomes, &judged, classes);
+    require!(rankings.iter().any(|ranking| ranking.instances() > 0), "there is no labelled box to score against");
+    Ok((judged, rankings))
 }
 
 fn check(outcomes: &[Outcome], classes: usize) -> Result<()> {

@@ -5,6 +5,7 @@ use super::{Outcome, RECALL_STEPS};
 
 #[derive(Clone, Copy)]
 struct Entry {
+    image: usize,
     score: f32,
     hits: u64,
     ignored: u64,
@@ -51,16 +52,30 @@ impl Ranking {
             }
             for &Judged { index, hits, ignored, .. } in judged {
                 let found = &outcome.detections[index];
-                rankings[found.class].entries.push(Entry { score: found.score, hits, ignored });
+                rankings[found.class].entries.push(Entry { image, score: found.score, hits, ignored });
             }
         }
-        for Self { entries, true_scores, false_scores, .. } in &mut rankings {
-            entries.sort_by(|a, b| b.score.total_cmp(&a.score));
-            for entry in entries.iter().filter(|entry| entry.ignored & trial(0, 0) == 0) {
-                if entry.hits & trial(0, 0) != 0 { &mut *true_scores } else { &mut *false_scores }.push(entry.score);
-            }
+        for ranking in &mut rankings {
+            ranking.entries.sort_by(|a, b| b.score.total_cmp(&a.score));
+            ranking.list_scores();
         }
         rankings
+    }
+
+    /// For a set with so many copies of each photo, and so many instances in all. It tells no sizes apart.
+    pub fn with_copies(&self, copies: &[usize], instances: usize) -> Self {
+        let entries = self.entries.iter().flat_map(|&entry| std::iter::repeat_n(entry, copies[entry.image])).collect();
+        let mut ranking = Self { entries, ..Self::default() };
+        ranking.instances_by_size[0] = instances;
+        ranking.list_scores();
+        ranking
+    }
+
+    fn list_scores(&mut self) {
+        let Self { entries, true_scores, false_scores, .. } = self;
+        for entry in entries.iter().filter(|entry| entry.ignored & trial(0, 0) == 0) {
+            if entry.hits & trial(0, 0) != 0 { &mut *true_scores } else { &mut *false_scores }.push(entry.score);
+        }
     }
 
     pub fn instances(&self) -> usize {

@@ -6,6 +6,8 @@ mod commands;
 mod data;
 #[cfg(target_os = "linux")]
 mod drivers;
+mod experiment;
+mod explain;
 mod labels;
 mod layouts;
 #[cfg(target_os = "linux")]

@@ -117,7 +117,7 @@ pub struct ReportOptions {
 
     /// Replace files that are already in DIR
     #[arg(long, requires = "out")]
-    overwrite: bool,
+    pub overwrite: bool,
 }
 
 impl ReportOptions {

@@ -4,6 +4,8 @@ mod bench;
 mod convert;
 mod data;
 mod doctor;
+mod experiment;
+mod explain;
 mod files;
 mod info;
 mod machine;
@@ -42,6 +44,8 @@ enum Command {
     Predict(predict::Predict),
     Val(val::Val),
     Train(Box<train::Train>),
+    Experiment(Box<experiment::Experiment>),
+    Explain(explain::Explain),
     #[command(subcommand)]
     Data(data::Data),
     Convert(convert::Convert),
@@ -58,6 +62,8 @@ fn main() -> ExitCode {
         Command::Predict(command) => command.run(),
         Command::Val(command) => command.run(),
         Command::Train(command) => command.run(),
+        Command::Experiment(command) => command.run(),
+        Command::Explain(command) => command.run(),
         Command::Data(command) => command.run(),
         Command::Convert(command) => command.run(),
         Command::Info(command) => command.run(),

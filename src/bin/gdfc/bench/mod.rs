@@ -1,13 +1,13 @@
 //! `gdfc bench`: latency and throughput of several models side by side.
 
-mod case;
+pub mod case;
 mod cold_start;
 mod compare;
 mod entry;
 mod lockstep;
 mod ops;
 mod tables;
-mod timing;
+pub mod timing;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};

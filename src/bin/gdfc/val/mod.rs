@@ -88,10 +88,10 @@ pub struct Val {
 
 /// The photos that could be read, and what was found in each.
 #[derive(Default)]
-struct Run<'a> {
+pub struct Run<'a> {
     /// With their widths and heights.
     photos: Vec<(&'a Sample, [usize; 2])>,
-    outcomes: Vec<Outcome>,
+    pub outcomes: Vec<Outcome>,
     /// How many photos had more boxes than `--max-det`.
     truncated: usize,
 }
@@ -146,7 +146,7 @@ impl Val {
 }
 
 impl<'a> Run<'a> {
-    fn of(
+    pub fn of(
         samples: &'a [Sample],
         detectors: &Detectors,
         threads: Option<usize>,
