@@ -7,6 +7,7 @@ with --train also --data and --amp.
 import argparse
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from training_step import FORMS
 ROOT = Path(__file__).resolve().parents[2]
 # The options of each part, and the seconds of a turn in it.
 PARTS = {"models": ([], 0.4), "ops": (["--ops"], 0.03)}
+# They read their input where it lies.
+FRAME_PEERS = ["openvino", "onnxruntime"]
 
 
 def parse() -> tuple[argparse.Namespace, list[str]]:
@@ -29,15 +32,18 @@ def parse() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--peers", nargs="+", choices=PEERS | FORMS, help="default: those that suit the device")
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--only", choices=PARTS, help="whole models, or the signature ops alone (default: both)")
+    part.add_argument("--frames", action="store_true", help="race from frame to boxes on the CPU; give --source")
     part.add_argument("--train", action="store_true", help="race the training step against PyTorch's")
     parser.add_argument("--rounds", type=int, help="turns of each engine at each case (default: 10, or 5 with --train)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="a new file for every sample")
     arguments, passed_on = parser.parse_known_args()
     if not arguments.binary.is_file():
         parser.error(f"{arguments.binary} is not there: run cargo build --release, or give --binary")
-    suitable = list(FORMS if arguments.train else PEERS)
+    suitable = list(FORMS if arguments.train else FRAME_PEERS if arguments.frames else PEERS)
     if any(name not in suitable for name in arguments.peers or []):
-        parser.error(f"the peers {'with' if arguments.train else 'without'} --train are {', '.join(suitable)}")
+        parser.error(f"the peers of this race are {', '.join(suitable)}")
+    if arguments.frames:
+        arguments.only, arguments.peers = "models", arguments.peers or suitable
     if arguments.rounds is None:
         arguments.rounds = 5 if arguments.train else 10
     if arguments.rounds < 1:
@@ -70,7 +76,9 @@ def race_detection(arguments: argparse.Namespace, passed_on: list[str]) -> list[
         options, seconds = PARTS[part]
         with gdfc_cases(arguments.binary.absolute(), options + passed_on) as cases:
             engines = choose(arguments.peers, cases[0].facts["device"].split(":")[0])
-            lanes = race(cases, engines, arguments.rounds, seconds)
+            lanes = race(
+                [replace(case, frame_to_boxes=arguments.frames) for case in cases], engines, arguments.rounds, seconds
+            )
         versions = {engine: PEERS[engine].version() for engine in engines}
         print(markdown(lanes, versions), flush=True)
         records += [record(lane, versions) for lane in lanes]

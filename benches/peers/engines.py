@@ -62,7 +62,7 @@ def open_vino(problem: Problem) -> Run:
     if (threads := compiled.get_property("INFERENCE_NUM_THREADS")) != problem.threads:
         raise RuntimeError(f"it takes {threads} threads, not {problem.threads}")
     request = compiled.create_infer_request()
-    request.set_input_tensor(openvino.Tensor(problem.input.numpy()))
+    request.set_input_tensor(openvino.Tensor(problem.input.numpy(), shared_memory=True))
     return lambda: request.infer(share_outputs=True).to_tuple()
 
 

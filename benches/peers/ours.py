@@ -20,6 +20,7 @@ class Case:
     index: int
     facts: dict[str, Any]  # an entry of `gdfc bench --json`, without times
     process: subprocess.Popen[str]
+    frame_to_boxes: bool = False
 
     @property
     def is_op(self) -> bool:
@@ -32,7 +33,8 @@ class Case:
 
     def turn(self, seconds: float) -> list[float]:
         """Milliseconds of each run, of which there is at least one, except on the simulator."""
-        print(json.dumps({"case": self.index, "seconds": seconds}), file=self.process.stdin, flush=True)
+        request = {"case": self.index, "seconds": seconds, "frame_to_boxes": self.frame_to_boxes}
+        print(json.dumps(request), file=self.process.stdin, flush=True)
         return [float(time) for time in answer(self.process)]
 
 

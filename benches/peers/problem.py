@@ -101,6 +101,7 @@ class Problem:
         # Only the first images come, and the batch takes turns among them.
         images = tensors.pop("input").permute(0, 3, 1, 2)
         self.input = images[torch.arange(facts["batch"]) % len(images)].to(self.device, dtype).contiguous()
+        self.photo, self.detections = (tensors.pop(name, torch.empty(0)) for name in ("photo", "detections"))
         if case.is_op:
             self.expected = [tensors.pop("output").permute(0, 3, 1, 2)]
         else:

@@ -96,6 +96,18 @@ def take_turn(sample: Callable[[], float], seconds: float) -> list[float]:
     return samples
 
 
+def frame_to_boxes(network: Run, problem: Problem) -> Callable[[], float]:
+    import frames  # Nothing else needs OpenCV.
+
+    run, kept = frames.around(network, problem), problem.input.clone()
+    found = run()
+    # The next peer's network is checked on it.
+    problem.input.copy_(kept)
+    if not all(frames.agree(boxes, problem.detections.numpy()) for boxes in found):
+        raise ValueError("its boxes are not gdfc's")
+    return partial(by_host_clock, run)
+
+
 def enter(problem: Problem, engine: str) -> Lane:
     """One peer's failure must not cost the others their times."""
     lane = Lane(problem.case, engine)
@@ -110,6 +122,8 @@ def enter(problem: Problem, engine: str) -> Lane:
             outputs = graphed.outputs
             sample = graphed.by_device_clock if problem.case.is_op else partial(by_host_clock, graphed.replay)
         lane.error = problem.error(outputs)
+        if problem.case.frame_to_boxes:
+            sample = frame_to_boxes(run, problem)
     except Exception as error:  # noqa: BLE001
         print(f"{engine} failed: {error}", file=sys.stderr)
         lane.failure = f"failed with {type(error).__name__}"

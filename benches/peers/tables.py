@@ -37,7 +37,8 @@ def markdown(lanes: list[Lane], versions: dict[str, str]) -> str:
     rows += [row(list(own)) for _, own in groupby(lanes, lambda lane: lane.case.index)]
 
     hardware = f"{facts['card']}, FP16" if facts["card"] else f"{facts['processor']}, {facts['threads']} threads, FP32"
-    notes = [f"Median milliseconds a batch on {hardware}. In brackets, that peer's time over gdfc's."]
+    stage = " from frame to boxes" * first.frame_to_boxes
+    notes = [f"Median milliseconds a batch{stage} on {hardware}. In brackets, that peer's time over gdfc's."]
     if facts["times_withheld"]:
         notes = [f"A rehearsal on {hardware}, with the peers on the CPU in FP32. No times: {facts['times_withheld']}."]
     notes += remarks(lanes, "outputs")

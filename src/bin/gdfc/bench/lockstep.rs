@@ -1,18 +1,19 @@
 //! Lets another program run the same weights and inputs, check its outputs against ours, and time us between its turns.
 //!
 //! The first line out is a JSON list of the cases, each with the path of its `tensors`. Then each line in,
-//! `{"case": 0, "seconds": 0.2}`, gets a line out: a list of the network's or the training step's times in milliseconds.
+//! `{"case": 0, "seconds": 0.2}`, gets a line out: a list of the network's or the training step's times in
+//! milliseconds. With `"frame_to_boxes": true`, they are that stage's.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use gdfc::graph::Shape;
-use gdfc::{FeatureMap, Predictions};
+use gdfc::{Device, FeatureMap, Predictions};
 use safetensors::tensor::{Dtype, TensorView};
 use serde::{Deserialize, Serialize};
 
-use super::case::{Case, DISTINCT_IMAGES, Subject};
+use super::case::{Case, DISTINCT_IMAGES, Stage, Subject};
 use super::entry::{Entry, milliseconds};
 use super::{ops, timing};
 use crate::terminal;
@@ -28,6 +29,8 @@ struct Offer {
 struct Request {
     case: usize,
     seconds: f64,
+    #[serde(default)]
+    frame_to_boxes: bool,
 }
 
 /// Ends with standard input. Unless `is_timed`, every list of times is empty.
@@ -45,7 +48,8 @@ pub fn serve(cases: &mut [Case], entries: Vec<Entry>, is_timed: bool) -> Result<
         let request: Request =
             serde_json::from_str(&line?).context(r#"a request reads {"case": 0, "seconds": 0.2}"#)?;
         let case = cases.get_mut(request.case).with_context(|| format!("there is no case {}", request.case))?;
-        let stage = case.stages()[0];
+        let stage = if request.frame_to_boxes { Stage::FrameToBoxes } else { case.stages()[0] };
+        ensure!(case.stages().contains(&stage), "case {} takes no frames", request.case);
         if is_timed {
             timing::turn(case, stage, Duration::try_from_secs_f64(request.seconds)?)?;
         }
@@ -57,7 +61,8 @@ pub fn serve(cases: &mut [Case], entries: Vec<Entry>, is_timed: bool) -> Result<
 
 /// Writes the weights under their own names, the first images' `input`, and our `boxes` and `scores` or `output` for
 /// them. Maps are images x rows x columns x channels. For training, the input is a whole batch, and comes with its
-/// `truths`, as rows of image, class and box, and the three terms of our `loss`.
+/// `truths`, as rows of image, class and box, and the three terms of our `loss`. On the CPU, a model also has its
+/// `photo` and our `detections` in it, as rows of class, score and box.
 fn export(case: &mut Case, file: &Path) -> Result<()> {
     let images = if case.identity.train { case.identity.batch } else { case.identity.batch.min(DISTINCT_IMAGES) };
     let (weights, outputs) = match &mut case.subject {
@@ -77,7 +82,16 @@ fn export(case: &mut Case, file: &Path) -> Result<()> {
             whole.detector.runner().run()?;
             let Predictions { anchors, classes, boxes, scores } = whole.detector.runner().predictions()?;
             let boxes = ("boxes", vec![images, anchors, 4], boxes.into_flattened());
-            (whole.model.weights(), vec![boxes, ("scores", vec![images, anchors, classes], scores)])
+            let mut outputs = vec![boxes, ("scores", vec![images, anchors, classes], scores)];
+            if whole.detector.device() == Device::Cpu {
+                let photo = &whole.photos[0];
+                let found = whole.detector.detect(photo.frame())?.boxes;
+                let rows = found.iter().flat_map(|one| [one.class as f32, one.score].into_iter().chain(one.bounds));
+                let bytes = photo.rgb().iter().map(|&byte| byte.into());
+                outputs.push(("detections", vec![found.len(), 6], rows.collect()));
+                outputs.push(("photo", vec![photo.height(), photo.width(), 3], bytes.collect()));
+            }
+            (whole.model.weights(), outputs)
         }
         Subject::Op(op) => {
             op.runner.run()?;

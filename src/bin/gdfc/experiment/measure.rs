@@ -59,7 +59,7 @@ pub fn frames_a_second(models: &[&Model], file: &Path, resources: &Resources) ->
         models.iter().map(|model| Case::of_model(model, "", &options, &photo, file)).collect::<Result<_>>()?;
     TIMING.measure(&mut cases)?;
     let rate = |case: &mut Case| {
-        let times = &mut case.series[Stage::FrameToBoxes as usize].samples;
+        let times = &mut case.series[Stage::FrameToBoxes.place()].samples;
         times.sort();
         times[times.len() / 2].as_secs_f64().recip()
     };
