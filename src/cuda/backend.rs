@@ -131,6 +131,9 @@ impl CudaBackend {
     fn prepare(&mut self, job: Job, slot: usize) -> Result<UploadHeader> {
         let (context, every_class) = (self.stream.context(), job.selection.thresholds.every_class);
         let (head, anchors) = self.anchors.expect("a detector's plan has a head");
+        // Safe code can give a detector another model's runner, and NMS would read past the thresholds.
+        let (classes, given) = (head.classes, job.selection.class_confidences.len());
+        require!(given == 0 || given == classes, "the runner's {classes} classes do not fit {given} thresholds");
         while self.slots.len() <= slot {
             self.slots.push(Slot::new(context, self.batch, self.flags)?);
         }
@@ -153,6 +156,32 @@ impl CudaBackend {
             slot.graph = Some((graph.inspect_err(|_| self.storage.addresses.upload = 0)?, every_class));
         }
         Ok(header)
+    }
+
+    fn enqueue(&mut self, job: Job, slot: usize, queue: Queue) -> Result<()> {
+        job.frames.iter().try_for_each(|frame| self.require_reachable(frame))?;
+        if matches!(queue, Queue::Waiting) {
+            self.require_idle()?;
+        }
+        let header = self.prepare(job, slot)?;
+        let (before, rest) = self.slots.split_at_mut(slot);
+        let [Slot { flight, graph: Some((graph, _)), upload: Some(upload), .. }, after @ ..] = rest else {
+            unreachable!("the slot has just been prepared")
+        };
+        let staged = upload.stage(self.batch, job, header);
+        let queue = match queue {
+            Queue::Waiting => return self.stream.run(graph, Some(staged)),
+            Queue::Own => self.stream.raw(),
+            Queue::Callers(stream) => stream.cast(),
+        };
+        let flight = match flight {
+            Some(flight) => flight,
+            empty => empty.insert(Flight::new(self.stream.context())?),
+        };
+        let earlier = before.iter().chain(&*after).find(|other| other.is_in_flight());
+        // SAFETY: the stream is ours or vouched for. While the slot is in flight `prepare` refuses it, `finish` waits
+        // before reading it, and its drop waits before anything is freed.
+        unsafe { flight.start(queue, earlier.and_then(|other| other.flight.as_ref()), staged, graph) }
     }
 
     /// A finished slot's letterboxed frames. A later batch may have replaced them, so they are made again.
@@ -203,26 +232,12 @@ impl Backend for CudaBackend {
     }
 
     fn start(&mut self, job: Job, slot: usize, queue: Queue, _: &mut Findings) -> Result<()> {
-        job.frames.iter().try_for_each(|frame| self.require_reachable(frame))?;
-        let header = self.prepare(job, slot)?;
-        let (before, rest) = self.slots.split_at_mut(slot);
-        let [Slot { flight, graph: Some((graph, _)), upload: Some(upload), .. }, after @ ..] = rest else {
-            unreachable!("the slot has just been prepared")
-        };
-        let staged = upload.stage(self.batch, job, header);
-        let queue = match queue {
-            Queue::Waiting => return self.stream.run(graph, Some(staged)),
-            Queue::Own => self.stream.raw(),
-            Queue::Callers(stream) => stream.cast(),
-        };
-        let flight = match flight {
-            Some(flight) => flight,
-            empty => empty.insert(Flight::new(self.stream.context())?),
-        };
-        let earlier = before.iter().chain(&*after).find(|other| other.is_in_flight());
-        // SAFETY: the stream is ours or vouched for. While the slot is in flight `prepare` refuses it, `finish` waits
-        // before reading it, and its drop waits before anything is freed.
-        unsafe { flight.start(queue, earlier.and_then(|other| other.flight.as_ref()), staged, graph) }
+        let started = self.enqueue(job, slot, queue);
+        // Timing runs the last upload again, when what it names may have been freed.
+        if started.is_err() || job.frames.iter().any(Frame::is_on_device) {
+            self.storage.addresses.upload = 0;
+        }
+        started
     }
 
     fn finish(&mut self, slot: usize, findings: &mut Findings) -> Result<()> {
@@ -261,7 +276,7 @@ impl Backend for CudaBackend {
         require!(index < self.launches.len(), "there are only {} launches", self.launches.len());
         self.require_idle()?;
         let has_inputs = self.network.contains(&index) || self.storage.addresses.upload != 0;
-        require!(has_inputs, "detect in a frame before timing the letterbox or NMS");
+        require!(has_inputs, "detect in frames in host memory before timing the letterbox or NMS");
         // SAFETY: the graph ends with this call, and the upload exists if the launch names it.
         let graph = unsafe {
             self.storage.repeating_graph(&self.launches[index], &self.storage.addresses, repeats, self.launching)

@@ -148,3 +148,37 @@ fn the_callers_memory_and_stream_are_used_and_its_context_left_as_found() {
     drop(detector);
     assert_eq!(ctx::get_current(), Ok(Some(streams[1].context().cu_ctx())));
 }
+
+#[test]
+#[ignore = "needs the simulator: run scripts/test"]
+fn timing_never_replays_an_upload_that_may_name_freed_memory() {
+    let mut detector = detector(&Model::shipped().unwrap()).unwrap();
+    let is_refused = |detector: &mut Detector| matches!(detector.runner().time_launch(0, 1), Err(Error::Invalid(_)));
+    detector.detect_batch(&speck()).unwrap();
+    detector.runner().time_launch(0, 1).unwrap();
+    fail(c"cuMemcpyHtoDAsync", 1);
+    assert!(detector.detect_batch(&speck()).is_err() && is_refused(&mut detector));
+
+    let stream = CudaContext::new(0).unwrap().default_stream();
+    let pixel = stream.clone_htod(&[90u8]).unwrap();
+    let (start, _) = pixel.device_ptr(&stream);
+    // SAFETY: the pixel lasts until its detections have been returned.
+    detector.detect(unsafe { Frame::on_device(start..start + 1, 1, 1, 1, PixelFormat::Grey) }.unwrap()).unwrap();
+    drop(pixel);
+    assert!(is_refused(&mut detector));
+}
+
+#[test]
+#[ignore = "needs the simulator: run scripts/test"]
+fn a_runner_from_another_detector_takes_no_job_that_would_harm_it() {
+    let [mut few, mut many] =
+        [2, 300].map(|classes| detector(&Model::seeded("yolo11-n".parse().unwrap(), classes).unwrap()).unwrap());
+    few.set_class_confidences(&[0.5; 2]).unwrap();
+    std::mem::swap(few.runner(), many.runner());
+    assert!(matches!(few.detect_batch(&speck()), Err(Error::Invalid(_))));
+
+    (0..2).for_each(|_| many.submit(&speck()).unwrap());
+    many.wait(&mut Vec::new()).unwrap();
+    std::mem::swap(few.runner(), many.runner());
+    assert!(matches!(few.detect_batch(&speck()), Err(Error::Invalid(_))));
+}
