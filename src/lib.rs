@@ -25,6 +25,7 @@ mod device;
 mod error;
 #[cfg(feature = "train")]
 pub mod explain;
+mod file;
 #[cfg(feature = "train")]
 pub mod gradient;
 pub mod graph;

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::error::require;
+use crate::file::read_at_most;
 use crate::graph::Graph;
 use crate::weights::{self, Metadata, Weights};
 use crate::{Architecture, Error, ImageSize, Result};
@@ -33,10 +34,8 @@ impl Model {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let failed = |problem: String| Error::File { path: path.into(), problem };
-        if path.metadata().is_ok_and(|file| file.len() > Self::MAX_FILE_BYTES) {
-            return Err(failed("weights may take 1 GiB at most".into()));
-        }
-        let bytes = std::fs::read(path).map_err(|error| failed(error.to_string()))?;
+        let bytes = read_at_most(path, Self::MAX_FILE_BYTES).map_err(|error| failed(error.to_string()))?;
+        let bytes = bytes.ok_or_else(|| failed("weights may take 1 GiB at most".into()))?;
         Self::from_bytes(&bytes).map_err(|error| failed(error.to_string()))
     }
 

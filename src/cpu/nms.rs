@@ -3,6 +3,7 @@
 use super::decode::{Anchors, Best};
 use crate::Detection;
 use crate::backend::Found;
+use crate::detect::bounds::iou;
 use crate::detect::selection::Selection;
 
 /// `candidates` is working memory with room for every anchor.
@@ -50,13 +51,6 @@ fn keep_greedily(
         detections.boxes.push(next);
         class_scores.extend(&anchors.scores[anchor * scores_each..][..scores_each]);
     }
-}
-
-/// NaN for two empty boxes, which exceeds no threshold.
-fn iou(a: [f32; 4], b: [f32; 4]) -> f32 {
-    let area = |[left, top, right, bottom]: [f32; 4]| (right - left).max(0.0) * (bottom - top).max(0.0);
-    let intersection = area([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]);
-    intersection / (area(a) + area(b) - intersection)
 }
 
 #[cfg(test)]

@@ -1,13 +1,12 @@
 //! Text files as people save them.
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use unicode_normalization::UnicodeNormalization;
 
 use super::fault::{file_error, quoted};
+use crate::file::read_at_most;
 use crate::Result;
 
 /// For a file about one photo, or that lists classes or splits.
@@ -17,13 +16,8 @@ pub const LARGE_FILE_MIB: u64 = 1024;
 
 /// UTF-8, or UTF-16 with a byte order mark. Other bytes become U+FFFD, which matters only in a name that we use.
 pub fn read(path: &Path, most_mib: u64) -> Result<String> {
-    let failed = |error| file_error(path, error);
-    let (kind, mut bytes) = (path.metadata().map_err(failed)?, Vec::new());
-    if kind.len() > most_mib << 20 {
-        return Err(file_error(path, format_args!("such a file may take {most_mib} MiB at most")));
-    }
-    bytes.reserve(kind.len() as usize);
-    File::open(path).and_then(|file| file.take(most_mib << 20).read_to_end(&mut bytes)).map_err(failed)?;
+    let bytes = read_at_most(path, most_mib << 20).map_err(|error| file_error(path, error))?;
+    let bytes = bytes.ok_or_else(|| file_error(path, format_args!("such a file may take {most_mib} MiB at most")))?;
     // A large file is not copied unless it has to be changed.
     let text = match encoding_rs::UTF_8.decode(&bytes).0 {
         Cow::Borrowed(text) if text.len() == bytes.len() => String::from_utf8(bytes).expect("it needed no change"),

@@ -1,5 +1,6 @@
 //! From frames to boxes.
 
+pub(crate) mod bounds;
 mod detector;
 pub(crate) mod frame;
 mod image_size;

@@ -25,6 +25,7 @@ const TEXT_SHARE: f32 = 1.0 / 36.0;
 const SMALLEST_TEXT: f32 = 13.0;
 const LONGEST_NAME: usize = 48;
 
+/// A labelled box has no score to show, and gives NaN for it.
 pub fn annotate(picture: &mut RgbImage, boxes: &[Detection], names: &[String]) {
     let [width, height] = [picture.width(), picture.height()].map(|side| side as i32);
     let text_size = ((width as f32 * height as f32).sqrt() * TEXT_SHARE).max(SMALLEST_TEXT).round();
@@ -59,11 +60,12 @@ pub fn annotate(picture: &mut RgbImage, boxes: &[Detection], names: &[String]) {
 /// The name and the score, with the name shortened until both fit in `room`.
 fn caption(font: &Lettering, name: &str, score: f32, room: i32) -> String {
     let characters: Vec<_> = name.chars().collect();
+    let score = if score.is_nan() { String::new() } else { format!(" {score:.2}") };
     let mut versions = (1..=characters.len().min(LONGEST_NAME)).rev().map(|kept| {
         let ellipsis = if kept < characters.len() { "…" } else { "" };
-        format!("{}{ellipsis} {score:.2}", String::from_iter(&characters[..kept]))
+        format!("{}{ellipsis}{score}", String::from_iter(&characters[..kept]))
     });
-    versions.find(|text| font.width(text) <= room).unwrap_or_else(|| format!("{score:.2}"))
+    versions.find(|text| font.width(text) <= room).unwrap_or_else(|| score.trim().into())
 }
 
 /// The line lies inside the box, so that it is whole at the picture's edge.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// Left, top, right and bottom, in the frame's pixels.
-pub type Bounds = [f32; 4];
+use crate::detect::bounds::Bounds;
 
 /// Left, top, right and bottom, in whole pixels of the frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

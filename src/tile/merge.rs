@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::cover::{Bounds, Cover, Grid, Tile};
-use super::object::{Object, iou};
+use super::cover::{Cover, Grid, Tile};
+use super::object::Object;
+use crate::detect::bounds::{Bounds, iou};
 use crate::{Detection, Detections, Thresholds};
 
 /// Boxes of different tiles show one object if they agree more than this.

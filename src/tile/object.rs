@@ -1,7 +1,8 @@
 //! What one or more tiles have seen of one thing in the frame.
 
-use super::cover::{Bounds, Cover, Tile};
+use super::cover::{Cover, Tile};
 use crate::Detection;
+use crate::detect::bounds::{Bounds, area, intersection, iou};
 
 /// A box that comes within this share of its tile's side of a seam may go on behind it.
 const SEAM_MARGIN: f32 = 0.04;
@@ -78,18 +79,4 @@ impl Object {
         let score = [of_most, of_all].map(|[sum, total]| sum / total).into_iter().fold(0.0, f64::max);
         Detection { class: self.class, score: score as f32, bounds: self.bounds }
     }
-}
-
-fn intersection(a: Bounds, b: Bounds) -> Bounds {
-    [a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]
-}
-
-fn area([left, top, right, bottom]: Bounds) -> f32 {
-    (right - left).max(0.0) * (bottom - top).max(0.0)
-}
-
-/// NaN for two empty boxes, which exceeds no threshold.
-pub fn iou(a: Bounds, b: Bounds) -> f32 {
-    let shared = area(intersection(a, b));
-    shared / (area(a) + area(b) - shared)
 }

@@ -1,7 +1,6 @@
 use fastrand::Rng;
 
-use super::cover::Bounds;
-use super::object::iou;
+use crate::detect::bounds::{Bounds, area, iou};
 use super::*;
 use crate::{Detection, PixelFormat};
 

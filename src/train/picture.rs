@@ -23,7 +23,7 @@ pub fn sheet(input: &[f32], truths: &[Vec<Truth>], model: &Model) -> Photo {
         let mut image = RgbImage::from_fn(width as u32, height as u32, |x, y| {
             Rgb(std::array::from_fn(|colour| (255.0 * values[y as usize * width + x as usize][colour]).round() as u8))
         });
-        let boxes = truths.iter().map(|&Truth { class, bounds }| Detection { class, score: 1.0, bounds });
+        let boxes = truths.iter().map(|&Truth { class, bounds }| Detection { class, score: f32::NAN, bounds });
         crate::photo::draw::annotate(&mut image, &Vec::from_iter(boxes), &numbers);
         let [left, top] = [index % across * (width + GAP), index / across * (height + GAP)];
         imageops::replace(&mut sheet, &image, left as i64, top as i64);

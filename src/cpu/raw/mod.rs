@@ -12,8 +12,8 @@ pub use team::Team;
 
 /// Starts fetching the cache line at `index`, which may lie past `values`.
 #[inline(always)]
-pub fn prefetch(values: &[f32], index: usize) {
-    prefetch_at(values.as_ptr().wrapping_add(index));
+pub fn prefetch<T>(values: &[T], index: usize) {
+    prefetch_at(values.as_ptr().wrapping_add(index).cast());
 }
 
 /// Stable Rust has this hint only for x86.

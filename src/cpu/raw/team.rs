@@ -57,6 +57,11 @@ impl Team {
         Ok(team)
     }
 
+    #[cfg(feature = "train")]
+    pub fn threads(&self) -> usize {
+        1 + self.helpers.len()
+    }
+
     /// Calls `work` once for each task, with scratch memory of no particular content, and returns when all are done.
     pub fn for_each<T>(
         &mut self,

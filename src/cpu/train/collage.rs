@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use crate::cpu::raw::prefetch;
 use crate::cpu::simd::*;
 use crate::detect::letterbox::PADDING;
 use crate::gradient::{Collage, Piece};
 
 const STRIP: usize = 32;
+const ROWS_AHEAD: usize = 4;
 
 /// Fills `image`, which is `[row][column][4]`, with RGB over 255 and a zero.
 pub fn draw(isa: Isa, collage: &Collage, [height, width]: [usize; 2], image: &mut [f32]) {
@@ -48,6 +50,11 @@ fn draw_strip(piece: &Piece, columns: Range<usize>, tint: Option<Tint>, width: u
     // The last two photo rows, resampled across, with their numbers.
     let mut lines = [(usize::MAX, [[0.0f32; STRIP]; 3]); 2];
     for y in piece.rows.clone() {
+        // Going down a strip, the processor foresees neither the photo's rows nor the image's.
+        for row in tap(piece, 1, y + ROWS_AHEAD, photo.height).0 {
+            (0..STRIP).step_by(8).for_each(|x| prefetch(&photo.values, row * photo.width + taps[x].0[0]));
+        }
+        columns.clone().step_by(4).for_each(|x| prefetch(image, (y + ROWS_AHEAD) * width + x));
         let (sources, down) = tap(piece, 1, y, photo.height);
         if lines[1].0 == sources[0] || lines[0].0 == sources[1] {
             lines.swap(0, 1);

@@ -123,10 +123,18 @@ impl Phases {
     }
 
     pub fn run(&mut self, pass: Pass, State { team, maps, notes, arrays }: &mut State, batch: Batch) {
-        for (range, _) in self.phases.iter().filter(|phase| phase.1 == pass) {
+        for (number, (range, _)) in self.phases.iter().filter(|phase| phase.1 == pass).enumerate() {
             let (launches, clock) = (&self.launches[range.clone()], self.times.as_ref().map(|_| Instant::now()));
             let (reader, images) = (arrays.reader(), maps.iter_mut().zip(notes.chunks_mut(self.notes)));
-            team.for_each(images.enumerate(), |(index, (maps, notes)), scratch| {
+            let mut images = Vec::from_iter(images.enumerate());
+            // Threads work inwards from both ends. In every other phase they start from the images that they took last,
+            // which their caches still hold.
+            if number % 2 == 1 {
+                let middle = if team.threads() == 1 { 0 } else { images.len() / 2 };
+                let (front, back) = images.split_at_mut(middle);
+                [front, back].into_iter().for_each(<[_]>::reverse);
+            }
+            team.for_each(images.into_iter(), |(index, (maps, notes)), scratch| {
                 for launch in launches {
                     let (notes, start) = (&mut notes[launch.notes.clone()], clock.map(|_| Instant::now()));
                     launch.op.run(Image { index, maps, arrays: reader, notes, scratch, batch });
