@@ -6,8 +6,8 @@ use std::path::Path;
 use unicode_normalization::UnicodeNormalization;
 
 use super::fault::{file_error, quoted};
-use crate::file::read_at_most;
 use crate::Result;
+use crate::file::read_at_most;
 
 /// For a file about one photo, or that lists classes or splits.
 pub const SMALL_FILE_MIB: u64 = 16;

@@ -29,8 +29,8 @@ pub struct Request {
 pub struct Buffer {
     /// For one image.
     pub shape: Shape,
-    /// FP32 on a GPU too, as FP16 would move DySample's samples across pixel edges. Only a convolution writes one, and
-    /// its gradient is an ordinary map.
+    /// FP32 on a GPU too, and made without BF16 on the CPU, as either would move DySample's samples across pixel edges.
+    /// Only a convolution writes one, and its gradient is an ordinary map.
     pub precise: bool,
 }
 

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-/// Left, top, right and bottom, in the frame's pixels.
 use crate::detect::bounds::Bounds;
 
 /// Left, top, right and bottom, in whole pixels of the frame.

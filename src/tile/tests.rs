@@ -1,7 +1,7 @@
 use fastrand::Rng;
 
-use crate::detect::bounds::{Bounds, area, iou};
 use super::*;
+use crate::detect::bounds::{Bounds, area, iou};
 use crate::{Detection, PixelFormat};
 
 fn random_cover(random: &mut Rng) -> (Cover, [usize; 2], f32) {
@@ -24,7 +24,6 @@ fn random_box(random: &mut Rng, cover: &Cover, longest: [usize; 2]) -> Bounds {
 fn part(bounds: Bounds, tile: Tile) -> (Bounds, f32) {
     let view = tile.bounds();
     let part = std::array::from_fn(|edge| bounds[edge].clamp(view[edge % 2], view[edge % 2 + 2]) - view[edge % 2]);
-    let area = |[left, top, right, bottom]: Bounds| (right - left) * (bottom - top);
     (part, area(part) / area(bounds))
 }
 

@@ -21,4 +21,6 @@ pub use leaf::Leaf;
 pub use outputs::Outputs;
 pub use subject::Subject;
 #[cfg(feature = "train")]
-pub use training::{CollageCase, GradientCase, StepCase, TrainingCheck, TrainingSubject, UpdateCase, training_checks};
+pub use training::{
+    CollageCase, GradientCase, KnownMiss, StepCase, TrainingCheck, TrainingSubject, UpdateCase, training_checks,
+};

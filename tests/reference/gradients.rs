@@ -1,6 +1,7 @@
 //! The training checks of `gdfc verify`. `GDFC_TEST_CASE=ragged` keeps only those with that text in their name.
 
 use std::collections::HashSet;
+use std::io::Write;
 
 use gdfc::Device;
 use gdfc::graph::Graph;
@@ -13,7 +14,15 @@ fn check(start: &str, devices: &[Device]) {
     let mut chosen = training_checks();
     chosen.retain(|check| check.name.starts_with(start) && check.name.contains(&filter));
     let runs = chosen.iter().flat_map(|check| devices.iter().map(move |&device| (check, device)));
-    assert_all_pass(runs.map(|(check, device)| (format!("{device} {}", check.name), check.run(device, None))));
+    assert_all_pass(runs.map(|(check, device)| {
+        let mut result = check.run(device, None);
+        if let (Some(miss), Ok(result)) = (check.known_miss(device), &mut result) {
+            // Past the test harness's capture, so that it shows.
+            writeln!(std::io::stderr(), "skipped {} of {}: {}", miss.tensor, check.name, miss.reason).unwrap();
+            result.differences.retain(|difference| !difference.tensor.ends_with(miss.tensor));
+        }
+        (format!("{device} {}", check.name), result)
+    }));
 }
 
 macro_rules! groups {

@@ -64,7 +64,8 @@ impl Sweep {
     ) -> Self {
         let (map, output @ Shape { height, width, .. }) =
             (setup.program.shape(input), setup.program.shape(target.view));
-        let arithmetic = Arithmetic::new(setup, output.channels, map.channels.is_multiple_of(LINE));
+        let is_precise = setup.program.buffers[target.view.buffer].precise;
+        let arithmetic = Arithmetic::new(setup, output.channels, map.channels.is_multiple_of(LINE) && !is_precise);
         let (step, spacing) = (if transposed { 1 } else { filter.stride }, phases.len());
         let plane = Plane { map, border: filter.size / 2, cells: map.channels / arithmetic.halves(), step };
         let band = even_step(height.div_ceil(spacing), BAND_FLOATS / (step * plane.pitch()), 1);
