@@ -13,7 +13,7 @@ struct WarpTile {
   static constexpr int kChannels = kColumns * 8;
   static constexpr int kLaneChannels = kChannels / 4;
   // 16-byte weight vectors a lane a step.
-  static constexpr int kVectors = kColumns / 2;
+  static constexpr int kVectors = (kColumns + 1) / 2;
 
   float sums[kRows][kColumns][4];
 
@@ -31,7 +31,7 @@ struct WarpTile {
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) {
       mma(sums[row][2 * i], pixels, weights[i].x, weights[i].y);
-      mma(sums[row][2 * i + 1], pixels, weights[i].z, weights[i].w);
+      if constexpr (kColumns > 1) mma(sums[row][2 * i + 1], pixels, weights[i].z, weights[i].w);
     }
   }
 

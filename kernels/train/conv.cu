@@ -20,7 +20,12 @@ extern "C" __global__ __launch_bounds__(PACK_THREADS) void pack_filter(const __g
 #pragma unroll
   for (int step = 0; step < kTileSteps; ++step) {
     const u32 place = place_of(step), tap = place / p.inputs;
-    if (output >= p.outputs || place >= p.depth || p.tap_starts[tap] < 0) continue;
+    if (output >= p.outputs || place >= p.depth) continue;
+    if (p.inputs == kImageChannels) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) values[step][i] = weights[image_filter_row(place + i) * p.input_stride];
+      continue;
+    }
     const float* source = weights + p.tap_starts[tap] + (place - tap * p.inputs) * p.input_stride;
     if (p.input_stride == 1) {
       values[step] = load<Floats<4>>(source);
@@ -53,9 +58,9 @@ DEVICE float sum_over_pixels(Floats<kCount> values) {
   return sum_lanes<4 * kCount>(values[0]);
 }
 
-template <int kChannels>
+template <Kind kKind, int kChannels>
 struct Conv {
-  using Sums = Product<CONV_SLABS, kChannels, false>;
+  using Sums = Product<kKind, CONV_SLABS, kChannels, false>;
   using Tile = typename Sums::Tile;
   static constexpr int kPixels = CONV_SLABS * SLAB_ROWS, kOctets = 2 * CONV_SLABS, kWarps = PRODUCT_THREADS / kWarpSize;
   static constexpr int kGroups = Sums::kGroups, kLaneChannels = Tile::kLaneChannels;
@@ -68,7 +73,8 @@ struct Conv {
   const int first_channel = (blockIdx.x - box * channel_blocks) * kChannels;
   const int first_pixel = blockIdx.y * p.span + tile * kPixels;
   const GemmParams& gemm = p.phases[phase];
-  Sums sums{gemm.steps};
+  // A depth that the compiler knows spares the registers of the loop.
+  Sums sums{kKind == kShallow ? 1 : kKind == kImage ? IMAGE_DEPTH / 16 : gemm.steps};
 
   DEVICE int channel_of(int group) const { return first_channel + Tile::first_channel(group); }
 
@@ -76,11 +82,11 @@ struct Conv {
   DEVICE void copy_weights(int index, u8* target) const {
     const int column = threadIdx.x / kTileChunks, chunk = index * kTileChunks + threadIdx.x % kTileChunks;
     const int channel = first_channel + column % 8 / 2 * kLaneChannels + column / 8 * 2 + column % 2;
-    const bool is_inside = chunk < gemm.tap_rows * gemm.tap_columns * gemm.tap_chunks;
+    const bool is_inside = column < kChannels && chunk < gemm.tap_rows * gemm.tap_columns * gemm.tap_chunks;
     const f16* source = at({gemm.weights, p.matrix_pitch}, blockIdx.y * channels + channel, chunk * kChunk);
     target += swizzled_offset(column, threadIdx.x % kTileChunks);
 #pragma unroll
-    for (int i = 0; i < kChannels / 16; ++i) {
+    for (int i = 0; i < Sums::kColumns / 16; ++i) {
       const int further = i / 2 * 32 + i % 2 * 4;
       copy_async(target + 16 * i * kTileRowBytes, source + further * p.matrix_pitch,
                  is_inside && channel + further < channels);
@@ -162,7 +168,7 @@ struct Conv {
   }
 
   DEVICE void run() {
-    const Im2col<kPixels, PRODUCT_THREADS, false> input(gemm, first_pixel);
+    const Taps<kKind, kPixels> input(gemm, first_pixel);
     const auto copy = [&](int index, u8* stage) {
       copy_weights(index, stage + Sums::kLeftBytes);
       input.copy_tile(gemm, index, stage);
@@ -173,15 +179,20 @@ struct Conv {
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet) pixels[octet] = target_pixel(octet);
     start(pixels);
-    sums.multiply(copy);
+    sums.multiply(copy, p.span - tile * kPixels);
     p.precise ? finish<true>(pixels) : finish<false>(pixels);
     if (p.shares.data) measure(pixels);
   }
 };
 
-#define DEFINE_KERNEL(channels, resident)                                                                        \
-  extern "C" __global__ __launch_bounds__(PRODUCT_THREADS,                                                       \
-                                          resident) void conv_##channels(const __grid_constant__ ConvParams p) { \
-    Conv<channels>{p}.run();                                                                                     \
+#define DEFINE_KERNEL(name, kind, channels, resident)                                                           \
+  extern "C" __global__ __launch_bounds__(PRODUCT_THREADS,                                                      \
+                                          resident) void name##channels(const __grid_constant__ ConvParams p) { \
+    Conv<kind, channels>{p}.run();                                                                              \
   }
-FOR_EACH_CONV_TILES(DEFINE_KERNEL)
+#define DEFINE_PLAIN(channels, resident) DEFINE_KERNEL(conv_, kPlain, channels, resident)
+#define DEFINE_IMAGE(channels, resident) DEFINE_KERNEL(conv_image_, kImage, channels, resident)
+#define DEFINE_SHALLOW(channels, resident) DEFINE_KERNEL(conv_shallow_, kShallow, channels, resident)
+FOR_EACH_CONV_TILES(DEFINE_PLAIN)
+FOR_EACH_IMAGE_TILES(DEFINE_IMAGE)
+FOR_EACH_SHALLOW_TILES(DEFINE_SHALLOW)

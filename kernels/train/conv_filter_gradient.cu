@@ -9,9 +9,9 @@
 
 #include "train/product.cuh"
 
-template <int kSlabs, int kChannels>
+template <Kind kKind, int kSlabs, int kChannels>
 struct FilterGradient {
-  using Sums = Product<kSlabs, kChannels, true>;
+  using Sums = Product<kKind, kSlabs, kChannels, true>;
   using Tile = typename Sums::Tile;
 
   const FilterGradientParams& p;
@@ -24,7 +24,7 @@ struct FilterGradient {
   // Zeros stand for the pixels of other parts. Where a row has under eight chunks, eight neighbouring lanes take rows
   // that the swizzle puts in different banks.
   DEVICE void copy_gradient(int index, u8* target) const {
-    constexpr int kChunks = kChannels < GEMM_DEPTH ? kChannels / kChunk : kTileChunks,
+    constexpr int kChunks = kChannels < GEMM_DEPTH ? Sums::kColumns / kChunk : kTileChunks,
                   kTogether = kTileChunks / kChunks;
     constexpr int kRowStride = PRODUCT_THREADS / kChunks;
     const u32 line = threadIdx.x / kChunks, chunk = threadIdx.x % kChunks;
@@ -41,18 +41,12 @@ struct FilterGradient {
     }
   }
 
-  // The row of the filter that a row of the product is, which may be past the last. Two pairs of an image's pixels
-  // start one pixel before the filter does.
-  DEVICE int filter_row(u32 row) const {
-    if (!p.paired) return row;
-    return row % 16 < 4 ? p.rows : row / 16 * 12 + row % 16 - 4;
-  }
-
   DEVICE void finish() const {
     float* part = p.parts + int64_t(blockIdx.y * gridDim.z + blockIdx.z) * p.rows * p.gemm.channels;
 #pragma unroll
     for (int octet = 0; octet < 2 * kSlabs; ++octet) {
-      const int row = filter_row(first_slab * SLAB_ROWS + Sums::row_of(octet));
+      const int place = first_slab * SLAB_ROWS + Sums::row_of(octet);
+      const int row = kKind == kImage ? image_filter_row(place) : place;
 #pragma unroll
       for (int across = 0; across < kChannels; across += 8) {
         const int channel = first_channel + across + lane_index() % 4 * 2;
@@ -65,7 +59,7 @@ struct FilterGradient {
 
   DEVICE void run() {
     const auto copy = [&](int index, u8* stage) {
-      const Im2col<SLAB_ROWS, PRODUCT_THREADS, false> input(p.gemm, first_pixel + index * SLAB_ROWS);
+      const Taps<kKind, SLAB_ROWS> input(p.gemm, first_pixel + index * SLAB_ROWS);
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) input.copy_tile(p.gemm, first_slab + slab, stage + slab * kSlabBytes);
       copy_gradient(index, stage + Sums::kLeftBytes);
@@ -79,10 +73,16 @@ struct FilterGradient {
   }
 };
 
-#define DEFINE_KERNEL(rows, channels, resident)                                                                     \
-  extern "C" __global__ __launch_bounds__(PRODUCT_THREADS, resident) void conv_filter_gradient_##rows##x##channels( \
-      const __grid_constant__ FilterGradientParams p) {                                                             \
-    FilterGradient<rows / SLAB_ROWS, channels>{p}.run();                                                            \
+#define DEFINE_KERNEL(name, kind, rows, channels, resident)                                                     \
+  extern "C" __global__ __launch_bounds__(                                                                      \
+      PRODUCT_THREADS, resident) void name##rows##x##channels(const __grid_constant__ FilterGradientParams p) { \
+    FilterGradient<kind, rows / SLAB_ROWS, channels>{p}.run();                                                  \
   }
-#define DEFINE_KERNELS(channels, resident) DEFINE_KERNEL(64, channels, resident) DEFINE_KERNEL(128, channels, resident)
-FOR_EACH_FILTER_GRADIENT_TILES(DEFINE_KERNELS)
+#define DEFINE_PLAIN(channels, resident)                               \
+  DEFINE_KERNEL(conv_filter_gradient_, kPlain, 64, channels, resident) \
+  DEFINE_KERNEL(conv_filter_gradient_, kPlain, 128, channels, resident)
+#define DEFINE_IMAGE(channels, resident) DEFINE_KERNEL(conv_filter_gradient_image_, kImage, 64, channels, resident)
+#define DEFINE_SHORT(channels, resident) DEFINE_KERNEL(conv_filter_gradient_short_, kShort, 64, channels, resident)
+FOR_EACH_FILTER_GRADIENT_TILES(DEFINE_PLAIN)
+FOR_EACH_IMAGE_TILES(DEFINE_IMAGE)
+FOR_EACH_SHORT_TILES(DEFINE_SHORT)

@@ -4,8 +4,10 @@
 // and the older cards differ only in the instruction that multiplies.
 #pragma once
 
+#include <type_traits>
+
 #include "common/hopper.cuh"
-#include "common/im2col.cuh"
+#include "train/image_taps.cuh"
 #include "train/sums.cuh"
 
 #include "params/conv.cuh"
@@ -25,17 +27,33 @@ constexpr bool kHasWgmma = true;
 constexpr bool kHasWgmma = false;
 #endif
 
+// What a kernel is made for.
+enum Kind {
+  kPlain,
+  // The left factor is `ImageTaps`.
+  kImage,
+  // The depth is 8, which is half of a step.
+  kShallow,
+  // Much of the last slab is empty. Warps can each sit out, whereas wgmma takes all of it.
+  kShort,
+};
+
+template <Kind kKind, int kPixels>
+using Taps = std::conditional_t<kKind == kImage, ImageTaps<kPixels>, Im2col<kPixels, PRODUCT_THREADS, false>>;
+
 // The result is kSlabs slabs of rows by kChannels columns, and a warp has 16 rows of each slab. The depth runs along
 // the rows of both factors, or down them if they are turned.
-template <int kSlabs, int kChannels, bool kTurned>
+template <Kind kKind, int kSlabs, int kChannels, bool kTurned>
 struct Product {
   using Tile = WarpTile<kSlabs, (kChannels < 32 ? kChannels : 32) / 8>;
   static constexpr int kGroups = kChannels / Tile::kChannels;
   static constexpr int kLeftBytes = kSlabs * kSlabBytes;
+  // ldmatrix reads 16 columns at a time.
+  static constexpr int kColumns = kChannels < 16 ? 16 : kChannels;
   static constexpr int kStageBytes =
-      kLeftBytes + (kTurned && kChannels < SLAB_ROWS ? SLAB_ROWS : kChannels) * kTileRowBytes;
+      kLeftBytes + (kTurned && kColumns < SLAB_ROWS ? SLAB_ROWS : kColumns) * kTileRowBytes;
   // Narrower tiles wait for memory whichever instruction they use.
-  static constexpr bool kByWgmma = kHasWgmma && kChannels % 64 == 0;
+  static constexpr bool kByWgmma = kHasWgmma && kKind == kPlain && kChannels % 64 == 0;
 
   // Each is 16 of the depth.
   const int steps;
@@ -73,19 +91,33 @@ struct Product {
                     : load_matrices(start + swizzled_offset(across_first[0], 2 * step + across_first[1]));
       }
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) tiles[group].multiply(slab, rows[slab], columns);
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        if constexpr (kKind == kShallow) {
+#pragma unroll
+          for (int i = 0; i < 2 * Tile::kVectors; ++i)
+            mma_depth8(tiles[group].sums[slab][i], rows[slab].x, rows[slab].y,
+                       i % 2 ? columns[i / 2].z : columns[i / 2].x);
+        } else {
+          tiles[group].multiply(slab, rows[slab], columns);
+        }
+      }
     }
   }
 
-  DEVICE void start_step(u32 left, int step) {
-    const u32 start = left + step * (kTurned ? 16 * kTileRowBytes : 32), slab_bytes = kTurned ? kSlabBytes : 0;
-    begin_products();
+  template <int kWantedSlabs>
+  DEVICE void start_steps(u32 left, int count) {
+    int step = 0;
+#pragma unroll 1
+    do {
+      const u32 start = left + step * (kTurned ? 16 * kTileRowBytes : 32), slab_bytes = kTurned ? kSlabBytes : 0;
+      begin_products();
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      start_product<kTurned>(tiles, slab, describe_matrix(start + slab * kSlabBytes, slab_bytes),
-                             describe_matrix(start + kLeftBytes, slab_bytes));
-    }
-    commit_products();
+      for (int slab = 0; slab < kWantedSlabs; ++slab) {
+        start_product<kTurned>(tiles, slab, describe_matrix(start + slab * kSlabBytes, slab_bytes),
+                               describe_matrix(start + kLeftBytes, slab_bytes));
+      }
+      commit_products();
+    } while (++step < count);
   }
 
   // `copy` starts filling a stage with the four steps of that number: the left factor, and kLeftBytes on, the right.
@@ -104,7 +136,16 @@ struct Product {
 
   // The sums of rows from `wanted_rows` on may be left out.
   template <class Copy>
-  DEVICE void multiply(const Copy& copy, int wanted_rows = SLAB_ROWS) {
+  DEVICE void multiply(const Copy& copy, int wanted_rows) {
+    // The choice lies outside the loop, as the compiler keeps wgmma asynchronous only where it can follow the sums.
+    if constexpr (kByWgmma && kSlabs > 1) {
+      if (wanted_rows <= SLAB_ROWS) return multiply_slabs<1>(copy, wanted_rows);
+    }
+    multiply_slabs<kSlabs>(copy, wanted_rows);
+  }
+
+  template <int kWantedSlabs, class Copy>
+  DEVICE void multiply_slabs(const Copy& copy, int wanted_rows) {
     u8 *stage = ring, *freed = ring + (kStages - 1) * kStageBytes;
     if constexpr (kByWgmma) pin_sums(tiles);
     int index = 0;
@@ -115,10 +156,7 @@ struct Product {
       if constexpr (kByWgmma) fence_async_proxy();
       __syncthreads();  // This stage has landed, and every warp has left the one before.
       if constexpr (kByWgmma) {
-        int step = 0;
-#pragma unroll 1
-        do start_step(shared_address(stage), step);
-        while (++step < own_steps);
+        start_steps<kWantedSlabs>(shared_address(stage), own_steps);
         copy_ahead(index + kStages - 1, freed, copy);
         wait_for_products<0>();
         pin_sums(tiles);

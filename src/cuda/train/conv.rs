@@ -24,42 +24,41 @@ const FEWEST_PART_PIXELS: usize = 16 * SLAB_ROWS;
 #[derive(Clone, Copy)]
 struct Window {
     input: View,
-    /// An image is read as pairs of pixels, which have 8 channels.
-    paired: bool,
     /// Without addresses.
     gemm: GemmParams,
 }
 
 impl Window {
-    /// Taps and strides are down and then across.
-    fn new(builder: &Builder, input: View, taps: [usize; 2], stride: [usize; 2], result: Shape) -> Self {
-        let (shape, paired) = (builder.shape(input), input.channels == IMAGE_CHANNELS);
-        let tap_chunks = input.channels.div_ceil(CHUNK);
+    /// Taps are down and then across.
+    fn new(builder: &Builder, input: View, taps: [usize; 2], stride: usize, result: Shape) -> Self {
+        let shape = builder.shape(input);
+        let tap_chunks = if is_image(input) { IMAGE_DEPTH } else { input.channels } / CHUNK;
         let gemm = GemmParams {
             input_height: shape.height as i32,
-            input_width: shape.width as i32 >> i32::from(paired),
+            input_width: shape.width as i32,
             height: result.height as i32,
             width: result.width as i32,
             pixels: (builder.program.batch * result.pixels()) as i32,
             channels: result.channels as i32,
             tap_rows: taps[0] as i32,
             tap_columns: taps[1] as i32,
-            stride_y: stride[0] as i32,
-            stride_x: stride[1] as i32,
+            stride_y: stride as i32,
+            stride_x: stride as i32,
             tap_chunks: tap_chunks as i32,
             by_tap_chunks: Divisor::new(tap_chunks),
             by_tap_columns: Divisor::new(taps[1]),
             steps: (taps[0] * taps[1] * tap_chunks * CHUNK).div_ceil(STEP) as i32,
             ..GemmParams::zeroed()
         };
-        Self { input, paired, gemm }
+        Self { input, gemm }
     }
 
     fn forward(builder: &Builder, input: View, Filter { size, stride, .. }: Filter, output: View) -> Result<Self> {
-        if input.channels != IMAGE_CHANNELS {
-            Ok(Self::new(builder, input, [size; 2], [stride; 2], builder.shape(output)))
+        if !is_image(input) {
+            Ok(Self::new(builder, input, [size; 2], stride, builder.shape(output)))
         } else if stride == 2 && builder.shape(input).width.is_multiple_of(2) {
-            Ok(Self::new(builder, input, [size, 2], [stride, 1], builder.shape(output)))
+            // All its taps count as one.
+            Ok(Self::new(builder, input, [1, 1], stride, builder.shape(output)))
         } else {
             Err(builder.unsupported("on a GPU, an image needs an even width and a first filter of stride 2"))
         }
@@ -70,9 +69,12 @@ impl Window {
     }
 
     fn bind(&self, binder: &mut Binder) -> GemmParams {
-        let Map { data, pitch } = binder.read_map(self.input);
-        GemmParams { input: Map { data, pitch: pitch << i32::from(self.paired) }, ..self.gemm }
+        GemmParams { input: binder.read_map(self.input), ..self.gemm }
     }
+}
+
+fn is_image(view: View) -> bool {
+    view.channels == IMAGE_CHANNELS
 }
 
 /// How many filters the batch has.
@@ -80,10 +82,14 @@ fn filters(builder: &Builder, filter: Filter) -> usize {
     if filter.per_image { builder.program.batch } else { 1 }
 }
 
-/// The first of the widths that spends at most a fifth on padding, or else the last.
-fn widest<T: Copy>(tiles: &[T], width: impl Fn(T) -> usize, length: usize) -> T {
-    let suits = |tile: &T| 5 * length >= 4 * length.next_multiple_of(width(*tile));
-    tiles.iter().copied().find(suits).unwrap_or(tiles[tiles.len() - 1])
+/// Whether tiles of this width spend at most a fifth on padding.
+fn suits(width: usize, length: usize) -> bool {
+    5 * length >= 4 * length.next_multiple_of(width)
+}
+
+/// The first of the tiles that suits, or else the last.
+fn widest(tiles: &[[usize; 2]], channels: usize) -> [usize; 2] {
+    tiles.iter().copied().find(|tile| suits(tile[0], channels)).unwrap_or(tiles[tiles.len() - 1])
 }
 
 /// `rows` are those of both factors in a stage. A short depth needs fewer stages, so more blocks fit.
@@ -105,8 +111,8 @@ fn product(
 struct Convolution {
     phases: Vec<Window>,
     filter: Filter,
-    /// Which of the filter's taps each of the phases' is. `None` is zeros.
-    taps: Vec<Option<usize>>,
+    /// Which of the filter's taps each of the phases' is.
+    taps: Vec<usize>,
     /// Whether the filter's inputs are this convolution's outputs.
     turned: bool,
     bias: Option<Array>,
@@ -117,7 +123,7 @@ impl Convolution {
     /// Returns the FP16 matrices, and their pitch.
     fn pack(&self, builder: &mut Builder) -> (View, i32) {
         let (inputs, outputs, filter) = (self.phases[0].input.channels, self.target.view.channels, self.filter);
-        let (depth, images) = (self.taps.len() * inputs, filters(builder, filter));
+        let (depth, images) = (self.phases.iter().map(Window::depth).sum::<usize>(), filters(builder, filter));
         let [input_stride, output_stride] = if self.turned { [1, inputs] } else { [outputs, 1] };
         let mut params = PackParams {
             input_stride: input_stride as i32,
@@ -129,9 +135,10 @@ impl Convolution {
             ..PackParams::zeroed()
         };
         for (start, tap) in params.tap_starts.iter_mut().zip(&self.taps) {
-            *start = tap.map_or(-1, |tap| (tap * inputs * outputs) as i32);
+            *start = (tap * inputs * outputs) as i32;
         }
-        let pitch = depth.next_multiple_of(STEP);
+        // Rows start at a sector, unless two of them fill one.
+        let pitch = if depth == CHUNK { depth } else { depth.next_multiple_of(STEP) };
         let matrix = builder.scratch::<f16>(images * outputs * pitch);
         let grid = [depth.div_ceil(GEMM_DEPTH), outputs.div_ceil(PACK_THREADS / WARP_SIZE * PACK_OUTPUTS), images];
         builder.prepare(config("train/conv", "pack_filter", grid, PACK_THREADS), move |binder| PackParams {
@@ -147,11 +154,17 @@ impl Convolution {
         let Self { phases, filter, bias, target, .. } = self;
         let (shape, images) = (builder.shape(target.view), filters(builder, filter));
         let (span, tile_pixels) = (phases[0].gemm.pixels as usize / images, CONV_SLABS * SLAB_ROWS);
-        let ([channels, _], tiles) = (widest(CONV_TILES, |tile| tile[0], shape.channels), span.div_ceil(tile_pixels));
+        let (depth, precise) = (phases[phases.len() - 1].depth(), builder.program.buffers[target.view.buffer].precise);
+        let (kind, widths) = match depth {
+            _ if is_image(phases[0].input) => ("image_", IMAGE_TILES),
+            CHUNK => ("shallow_", SHALLOW_TILES),
+            _ => ("", CONV_TILES),
+        };
+        let ([channels, _], tiles) = (widest(widths, shape.channels), span.div_ceil(tile_pixels));
         let shares = measures.then(|| ShareBuffer::new(builder, images * tiles, shape.channels));
         let grid = [tiles * phases.len() * shape.channels.div_ceil(channels), images, 1];
-        let (depth, precise) = (phases[phases.len() - 1].depth(), builder.program.buffers[target.view.buffer].precise);
-        let config = product(builder, "train/conv", format!("conv_{channels}"), grid, tile_pixels + channels, depth);
+        let (kernel, stage_rows) = (format!("conv_{kind}{channels}"), tile_pixels + channels.max(STEP));
+        let config = product(builder, "train/conv", kernel, grid, stage_rows, depth);
         builder.summary.shape = Some(shape);
         builder.launch(config, move |binder| {
             let (mut weights, bias) = (binder.read(matrix), binder.read_array(bias));
@@ -183,10 +196,8 @@ pub fn forward(
     &Conv { input, filter, bias, output }: &Conv,
     measures: bool,
 ) -> Result<Option<ShareBuffer>> {
-    let (window, size) = (Window::forward(builder, input, filter, output)?, filter.size);
-    // Two pairs of pixels start one pixel before the filter does.
-    let row = |row| window.paired.then_some(None).into_iter().chain((row * size..(row + 1) * size).map(Some));
-    let (taps, target) = ((0..size).flat_map(row).collect(), Target { view: output, add: false });
+    let window = Window::forward(builder, input, filter, output)?;
+    let (taps, target) = ((0..filter.size * filter.size).collect(), Target { view: output, add: false });
     builder.summary.choice = "forward".into();
     Ok(Convolution { phases: vec![window], filter, taps, turned: false, bias, target }.launch(builder, measures))
 }
@@ -200,8 +211,8 @@ pub fn input_gradient(
     let result = Shape { channels: target.view.channels, ..builder.shape(output_gradient) };
     let (mut phases, mut taps) = (Vec::new(), Vec::new());
     for (rows, columns) in axis.iter().flat_map(|rows| axis.iter().map(move |columns| (rows, columns))) {
-        phases.push(Window::new(builder, output_gradient, [rows.len(), columns.len()], [1; 2], result));
-        taps.extend(rows.iter().flat_map(|row| columns.iter().map(move |column| Some(row * filter.size + column))));
+        phases.push(Window::new(builder, output_gradient, [rows.len(), columns.len()], 1, result));
+        taps.extend(rows.iter().flat_map(|row| columns.iter().map(move |column| row * filter.size + column)));
     }
     builder.summary.choice = "input gradient".into();
     Convolution { phases, filter, taps, turned: true, bias: None, target }.launch(builder, false);
@@ -212,8 +223,18 @@ pub fn filter_gradient(
     &ConvFilterGradient { input, output_gradient, filter }: &ConvFilterGradient,
 ) -> Result<()> {
     let (window, outputs) = (Window::forward(builder, input, filter, output_gradient)?, output_gradient.channels);
-    let [channels, resident] = widest(FILTER_GRADIENT_TILES, |tile| tile[0], outputs);
-    let (rows, images) = (widest(&[2 * SLAB_ROWS, SLAB_ROWS], |rows| rows, window.depth()), filters(builder, filter));
+    let tile @ [channels, resident] =
+        widest(if is_image(input) { IMAGE_TILES } else { FILTER_GRADIENT_TILES }, outputs);
+    let rows = if suits(2 * SLAB_ROWS, window.depth()) { 2 * SLAB_ROWS } else { SLAB_ROWS };
+    let is_short = !suits(rows, window.depth()) && SHORT_TILES.contains(&tile);
+    let kind = if is_image(input) {
+        "image_"
+    } else if is_short {
+        "short_"
+    } else {
+        ""
+    };
+    let images = filters(builder, filter);
     let (tiles, span) =
         (window.depth().div_ceil(rows) * outputs.div_ceil(channels), window.gemm.pixels as usize / images);
 
@@ -223,7 +244,8 @@ pub fn filter_gradient(
     let grid = [tiles, span.div_ceil(part_pixels), images];
     let parts = builder.scratch::<f32>(grid[1] * filter.weights.length);
 
-    let (kernel, stage_rows) = (format!("conv_filter_gradient_{rows}x{channels}"), rows + channels.max(SLAB_ROWS));
+    let (kernel, stage_rows) =
+        (format!("conv_filter_gradient_{kind}{rows}x{channels}"), rows + channels.max(SLAB_ROWS));
     let config = product(builder, "train/conv_filter_gradient", kernel, grid, stage_rows, span);
     (builder.summary.shape, builder.summary.choice) =
         (Some(builder.shape(output_gradient)), format!("{} parts", grid[1]));
@@ -233,7 +255,6 @@ pub fn filter_gradient(
         span: span as i32,
         part_pixels: part_pixels as i32,
         rows: (filter.size * filter.size * input.channels) as i32,
-        paired: window.paired.into(),
         parts: binder.write(parts),
     });
     add_parts(builder, parts, filter.weights);

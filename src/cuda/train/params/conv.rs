@@ -9,6 +9,8 @@ kernel_constants! {
     PRODUCT_STAGES = 3;
     /// Slabs of pixels in a convolution's tile.
     CONV_SLABS = 2;
+    /// The 27 values of an image under a 3x3 filter, in whole steps.
+    IMAGE_DEPTH = 32;
     PACK_THREADS = 128;
     /// Outputs that one warp packs.
     PACK_OUTPUTS = 8;
@@ -16,17 +18,22 @@ kernel_constants! {
 
 kernel_variants! {
     /// Channels of a tile, widest first; blocks that share a multiprocessor.
-    CONV_TILES: 2 = [[128, 2], [96, 2], [64, 3], [32, 4], [16, 4]];
+    CONV_TILES: 2 = [[128, 2], [96, 2], [64, 3], [32, 4], [16, 4], [8, 4]];
     /// The same for a filter's gradient, whose tile has one or two slabs of the filter's rows.
-    FILTER_GRADIENT_TILES: 2 = [[128, 2], [64, 3], [32, 3], [16, 3]];
+    FILTER_GRADIENT_TILES: 2 = [[128, 2], [64, 3], [32, 3], [16, 3], [8, 3]];
+    /// The same for the kinds of `product.cuh`: both products with an image, a shallow convolution, and a short filter's
+    /// gradient. The plain tiles that are narrower than the short ones use no `wgmma` anyway.
+    IMAGE_TILES: 2 = [[32, 4], [16, 4]];
+    SHALLOW_TILES: 2 = [[64, 3]];
+    SHORT_TILES: 2 = [[128, 2], [64, 3]];
 }
 
 kernel_structs! {
     /// Makes the FP16 matrix `[image][output][tap][input]` of a convolution, or of its input's gradient.
     struct PackParams {
         weights: Ptr<f32>,
-        /// Where each of the matrix's taps starts among an image's weights. A negative one is zeros.
-        tap_starts: Array<i32, 12>,
+        /// Where each of the matrix's taps starts among an image's weights.
+        tap_starts: Array<i32, 9>,
         input_stride: i32,
         output_stride: i32,
         image_stride: i32,
@@ -61,8 +68,6 @@ kernel_structs! {
         part_pixels: i32,
         /// The filter's taps times its inputs.
         rows: i32,
-        /// Whether the input is an image, read as pairs of pixels.
-        paired: i32,
         /// `[part][image][row][output]`.
         parts: Ptr<f32>,
     }
