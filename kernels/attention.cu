@@ -84,7 +84,8 @@ struct Attention {
 #pragma unroll
     for (int group = 0; group < kKeyGroups; ++group) {
       if (group >= groups) break;
-      Rows::mix(sums, scores[2 * group], scores[2 * group + 1], rows + 16 * group * kRowBytes + 2 * kKey);
+      Rows::mix(sums, Rows::as_factor(scores[2 * group], scores[2 * group + 1]),
+                rows + 16 * group * kRowBytes + 2 * kKey);
     }
   }
 

@@ -51,10 +51,14 @@ struct HeadRows {
     }
   }
 
-  // Adds 16 rows of a tile, with weights that are laid out as `dot` leaves its products.
+  // Products that `dot` left, as the left factor of another.
+  static DEVICE uint4 as_factor(const float (&low)[4], const float (&high)[4]) {
+    return {pack(low[0], low[1]), pack(low[2], low[3]), pack(high[0], high[1]), pack(high[2], high[3])};
+  }
+
+  // Adds 16 rows of a tile, weighted.
   template <int kTiles>
-  static DEVICE void mix(float (&sums)[kTiles][4], const float (&low)[4], const float (&high)[4], u32 rows) {
-    const uint4 weights{pack(low[0], low[1]), pack(low[2], low[3]), pack(high[0], high[1]), pack(high[2], high[3])};
+  static DEVICE void mix(float (&sums)[kTiles][4], uint4 weights, u32 rows) {
 #pragma unroll
     for (int i = 0; i < kTiles / 2; ++i) {
       const uint4 values =

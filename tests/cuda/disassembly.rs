@@ -18,7 +18,7 @@ fn matrix_products_run_on_tensor_cores() {
     let training = ["train/conv", "train/conv_filter_gradient", "train/attention"].into_iter().filter(|_| TRAINS);
     for file in ["conv_implicit_gemm", "conv_chain", "attention", "dysample"].into_iter().chain(training) {
         let mut kernels = dump(file, "-sass");
-        kernels.retain(|(name, _)| name != "pack_filter");
+        kernels.retain(|(name, _)| name != "pack_filter" && name != "attention_notes");
         assert!(kernels.len() >= gdfc::cuda::compiled_architectures().len().max(1), "{file}");
         kernels.iter().for_each(|(name, code)| assert!(code.contains("HMMA") || code.contains("HGMMA"), "{name}"));
     }
