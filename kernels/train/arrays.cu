@@ -1,20 +1,23 @@
 // The small arrays between the maps: their products and sums, and functions of sets of their values, with gradients.
 //
 // Data     f32. A contraction overwrites or adds, a function overwrites, and its gradient adds. Sums are repeatable.
-// Work     A team of 1 to 256 threads owns one result, or one set.
+// Work     A team of 1 to 256 threads owns one result, four neighbouring results, or one set.
 // Bound by latency: the arrays lie in L2.
 
+#include "train/common.cuh"
 #include "train/team.cuh"
 
 enum Operand { kLeft, kRight, kAddend, kOutput, kOperands };
 
-extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void contract(const __grid_constant__ ContractParams p) {
-  const u32 result = team_index(p.team);
+template <int kWidth>
+DEVICE void contract(const ContractParams& p) {
+  using Values = Floats<kWidth>;
+  const u32 team = team_index(p.team);
   int starts[kOperands] = {};
-  u32 rest = result;
+  u32 rest = team;
 #pragma unroll
   for (const ContractAxis& axis : p.kept) {
-    if (axis.side == 1) break;
+    if (rest == 0) break;
     const int index = rest % axis.side;
     rest /= axis.side;
 #pragma unroll
@@ -22,20 +25,36 @@ extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void contract(const __grid_c
   }
   wait_for_inputs();
 
+  const auto read = [&](const float* array, Operand of, int offset = 0) {
+    const float* place = array + (starts[of] + offset);
+    return kWidth > 1 && p.kept[0].strides[of] ? load<Values>(place) : repeated<kWidth>(*place);
+  };
   const ContractAxis &inner = p.summed[0], &outer = p.summed[1];
-  const u32 terms = result < p.results ? inner.side * outer.side : 0;
-  float sum = 0.0f;
+  const u32 terms = team < p.teams ? inner.side * outer.side : 0;
+  Values sums{};
 #pragma unroll 4
   for (u32 term = place_in_team(p.team); term < terms; term += team_size(p.team)) {
     const int slow = term / inner.side, fast = term - slow * inner.side;
-    const auto place = [&](Operand of) { return starts[of] + slow * outer.strides[of] + fast * inner.strides[of]; };
-    sum += p.left[place(kLeft)] * (p.right ? p.right[place(kRight)] : 1.0f);
+    const auto factor = [&](const float* array, Operand of) {
+      return read(array, of, slow * outer.strides[of] + fast * inner.strides[of]);
+    };
+    accumulate(sums, factor(p.left, kLeft), p.right ? factor(p.right, kRight) : repeated<kWidth>(1.0f));
   }
-  sum = p.scale * sum_team(p.team, sum);
-  if (result >= p.results || place_in_team(p.team) != 0) return;
-  if (p.addend) sum += p.addend[starts[kAddend]];
-  if (p.add) sum += p.output[starts[kOutput]];
-  p.output[starts[kOutput]] = sum;
+  sums = sum_team(p.team, sums);
+  if (team >= p.teams || place_in_team(p.team) != 0) return;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) sums[i] *= p.scale;
+  if (p.addend) accumulate(sums, read(p.addend, kAddend));
+  if (p.add) accumulate(sums, load<Values>(p.output + starts[kOutput]));
+  store(p.output + starts[kOutput], sums);
+}
+
+extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void contract_1(const __grid_constant__ ContractParams p) {
+  contract<1>(p);
+}
+
+extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void contract_4(const __grid_constant__ ContractParams p) {
+  contract<CONTRACT_WIDTH>(p);
 }
 
 // The values of this thread's team. Past the last set there are none.

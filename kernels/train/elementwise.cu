@@ -5,6 +5,7 @@
 //          window is cut into parts along the grid's second axis, which arrays.cu then adds up.
 // Bound by memory traffic.
 
+#include "train/sector.cuh"
 #include "train/spot.cuh"
 #include "wavelet/haar.cuh"
 
@@ -15,73 +16,71 @@ DEVICE void multiply(Values& x, const Values& factors) {
   for (int i = 0; i < kChunk; ++i) x[i] *= factors[i];
 }
 
-DEVICE Values repeated(float value) { return {value, value, value, value, value, value, value, value}; }
-
-// Zero in the remainder that no window covers.
+// Zero in the remainder that no window covers, and below the map. The whole warp must call it.
 DEVICE Values cell_at(const CellArray& cells, const MapSides& sides, int image, int y, int x, int channel) {
   const int row = y / cells.by_window_height, column = x / cells.by_window_width;
-  if (row >= cells.down || column >= cells.across) return {};
+  const bool exists = row < cells.down && column < cells.across;
   const int64_t cell = (image * cells.down + row) * cells.across + column;
-  return load<Values>(cells.values + cell * (sides.chunks * kChunk) + channel);
+  return load_sector<Values>(exists ? cells.values + cell * (sides.chunks * kChunk) + channel : nullptr);
 }
 
 extern "C" __global__ __launch_bounds__(SPOT_BLOCK) void combine(const __grid_constant__ CombineParams p) {
   const Spot spot(p.sides);
   wait_for_inputs();
-  if (!spot.exists) return;
-
   Values sums{};
 #pragma unroll
   for (int index = 0; index < COMBINE_TERMS; ++index) {
     if (index == p.count) break;
     const CombineTerm& term = p.terms[index];
-    Values own = term.map.data ? load_widened<kChunk>(at(term.map, spot.pixel, spot.channel)) : repeated(1.0f);
+    Values own = term.map.data && spot.exists ? load_widened<kChunk>(at(term.map, spot.pixel, spot.channel))
+                                              : repeated<kChunk>(1.0f);
 #pragma unroll
     for (const CellArray& gate : term.gates) {
       if (gate.values) multiply(own, cell_at(gate, p.sides, spot.image, spot.y, spot.x, spot.channel));
     }
     accumulate(sums, own, term.scale);
   }
-  deliver(p.target, spot.pixel, spot.channel, sums);
+  if (spot.exists) deliver(p.target, spot.pixel, spot.channel, sums);
 }
 
-// The loop has no branch, so that its loads can be in flight together.
+// The loop has no branch, so that its loads can be in flight together. With a gate a warp must stay together, so
+// members that have run out of pixels take the last again, times zero.
 template <bool kFactor, bool kGate>
 DEVICE Values sum_window(const WindowSumParams& p, u32 result) {
   const u32 cell = result / p.sides.chunks, row = cell / p.across, image = row / p.down;
   const int channel = result % p.sides.chunks * kChunk;
   const int top = row % p.down * p.window_height, left = cell % p.across * p.window_width;
   const u32 first = blockIdx.y * p.part_pixels, end = min(first + p.part_pixels, p.window_height * p.window_width);
+  const u32 member = place_in_team(p.team);
   Values sums{};
 #pragma unroll 4
-  for (u32 place = first + place_in_team(p.team); place < end; place += team_size(p.team)) {
+  for (u32 turn = first; turn + (kGate ? 0 : member) < end; turn += team_size(p.team)) {
+    const u32 place = kGate ? min(turn + member, end - 1) : turn + member;
     const int y = top + place / p.window_width, x = left + place % p.window_width;
     const int pixel = (image * p.sides.height + y) * p.sides.width + x;
     Values own = load_widened<kChunk>(at(p.input, pixel, channel));
     if (kFactor) multiply(own, load_widened<kChunk>(at(p.factor, pixel, channel)));
-    if (kGate) multiply(own, cell_at(p.gate, p.sides, image, y, x, channel));
+    if (kGate) multiply(own, cell_at(p.gate, p.sides, image, turn + member < end ? y : p.sides.height, x, channel));
     accumulate(sums, own);
   }
   return sums;
 }
 
 extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void window_sum(const __grid_constant__ WindowSumParams p) {
-  const u32 result = team_index(p.team);
+  const u32 result = min(team_index(p.team), p.results - 1);
+  const bool writes = result == team_index(p.team) && place_in_team(p.team) == 0;
   wait_for_inputs();
-  Values sums{};
-  if (result < p.results) {
-    if (p.factor.data) {
-      sums = p.gate.values ? sum_window<true, true>(p, result) : sum_window<true, false>(p, result);
-    } else {
-      sums = p.gate.values ? sum_window<false, true>(p, result) : sum_window<false, false>(p, result);
-    }
+  Values sums;
+  if (p.factor.data) {
+    sums = p.gate.values ? sum_window<true, true>(p, result) : sum_window<true, false>(p, result);
+  } else {
+    sums = p.gate.values ? sum_window<false, true>(p, result) : sum_window<false, false>(p, result);
   }
   sums = sum_team(p.team, sums);
-  if (result >= p.results || place_in_team(p.team) != 0) return;
   float* place = p.output + (int64_t(blockIdx.y) * p.results + result) * kChunk;
-  Values total = p.add ? load<Values>(place) : Values{};
+  Values total = p.add ? load_sector<Values>(writes ? place : nullptr) : Values{};
   accumulate(total, sums, p.scale);
-  store(place, total);
+  if (writes) store(place, total);
 }
 
 // The pixel at one of the four corners of a coarse pixel's block, or -1 past an odd side.

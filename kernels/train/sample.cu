@@ -3,8 +3,8 @@
 // Data     NHWC, f16, with f32 offsets. The input's gradient overwrites or adds, and the rest overwrite.
 // Work     Forward, a thread owns 8 channels of an output pixel. For the offsets' gradient a team owns one group of it.
 //          An offset can point anywhere, so the input's gradient would scatter, with 16 atomic sums a value. Instead
-//          one launch files each output pixel in a list at its upper left neighbour, with one exchange a group, and the
-//          next gathers from four lists. A list's order is chance, so the sum is in integers, which cannot overflow
+//          that team files its output pixel in a list at its upper left neighbour, with one exchange, and the next
+//          launch gathers from four lists. A list's order is chance, so the sum is in integers, which cannot overflow
 //          before FP16 does.
 // Bound by memory traffic, but the gathering by the latency of L2.
 
@@ -55,6 +55,22 @@ extern "C" __global__ __launch_bounds__(SPOT_BLOCK) void sample(const __grid_con
   store(at(p.output, spot.pixel, spot.channel), narrow(values));
 }
 
+// One group of one image. The groups lie side by side, as a warp reads several at once.
+struct Lists {
+  const SampleParams& p;
+  int image, group;
+
+  DEVICE int64_t place(int index, int count) const { return (int64_t(image) * count + index) * SAMPLE_GROUPS + group; }
+  DEVICE int* head(int pixel) const { return p.heads + place(pixel, p.sides.height * p.sides.width); }
+  DEVICE SampleLink* link(int output) const { return p.links + place(output, 4 * p.sides.height * p.sides.width); }
+};
+
+extern "C" __global__ __launch_bounds__(SPOT_BLOCK) void sample_empty_lists(const __grid_constant__ SampleParams p) {
+  const int item = blockIdx.x * SPOT_BLOCK + threadIdx.x, pixel = item / SAMPLE_GROUPS;
+  wait_for_inputs();
+  if (pixel < p.sides.height * p.sides.width) *Lists{p, int(blockIdx.y), item % SAMPLE_GROUPS}.head(pixel) = -1;
+}
+
 // The grid's second axis counts the images, and its teams follow the offsets' own order.
 extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void sample_offsets_gradient(
     const __grid_constant__ SampleParams p) {
@@ -79,6 +95,11 @@ extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void sample_offsets_gradient
                                  (1.0f - right) * (products[2] - products[0]) + right * (products[3] - products[1])});
   if (own_pixel >= pixels || place_in_team(p.team) != 0) return;
 
+  if (p.links) {
+    const Lists lists{p, image, group};
+    const int output = 2 * y * p.sides.width + x;
+    store(lists.link(output), SampleLink{atomicExch(lists.head(point.corner), output), right, lower});
+  }
 #pragma unroll
   for (int axis = 0; axis < 2; ++axis) {
     const float position = point.taps[axis].first + point.taps[axis].share, range = point.ranges[axis];
@@ -91,37 +112,11 @@ extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void sample_offsets_gradient
   }
 }
 
-// One group of one image.
-struct Lists {
-  int* heads;
-  SampleLink* links;
-
-  DEVICE Lists(const SampleParams& p, int image, int group) {
-    const int64_t first = int64_t(image * SAMPLE_GROUPS + group) * (p.sides.height * p.sides.width);
-    heads = p.heads + first, links = p.links + 4 * first;
-  }
-};
-
-// The grid is groups by images.
-extern "C" __global__ __launch_bounds__(SAMPLE_LINK_THREADS) void sample_link(const __grid_constant__ SampleParams p) {
-  const Lists lists(p, blockIdx.y, blockIdx.x);
-  const u32 pixels = p.sides.height * p.sides.width, across = 2 * p.sides.width;
-  wait_for_inputs();
-  for (u32 pixel = threadIdx.x; pixel < pixels; pixel += SAMPLE_LINK_THREADS) lists.heads[pixel] = -1;
-  __syncthreads();  // Any thread may add to any list.
-#pragma unroll 2
-  for (u32 output = threadIdx.x; output < 4 * pixels; output += SAMPLE_LINK_THREADS) {
-    const Point point(p, blockIdx.y, output / across, output % across, blockIdx.x);
-    const int next = atomicExch(lists.heads + point.corner, output);
-    store(lists.links + output, SampleLink{next, point.taps[0].share, point.taps[1].share});
-  }
-}
-
 extern "C" __global__ __launch_bounds__(SPOT_BLOCK) void sample_input_gradient(const __grid_constant__ SampleParams p) {
   const Spot spot(p.sides);
   wait_for_inputs();
   if (!spot.exists) return;
-  const Lists lists(p, spot.image, spot.channel / u32(group_chunks(p) * kChunk));
+  const Lists lists{p, spot.image, int(spot.channel / u32(group_chunks(p) * kChunk))};
   const int first_output = 4 * spot.image * p.sides.height * p.sides.width;
 
   int64_t sums[kChunk] = {};
@@ -130,8 +125,8 @@ extern "C" __global__ __launch_bounds__(SPOT_BLOCK) void sample_input_gradient(c
 #pragma unroll 1
   for (int corner = 0; corner < 4; ++corner) {
     const int y = spot.y - corner / 2, x = spot.x - corner % 2;
-    for (int output = y < 0 || x < 0 ? -1 : lists.heads[y * p.sides.width + x]; output >= 0;) {
-      const auto link = load<SampleLink>(lists.links + output);
+    for (int output = y < 0 || x < 0 ? -1 : *lists.head(y * p.sides.width + x); output >= 0;) {
+      const auto link = load<SampleLink>(lists.link(output));
       const auto flowing = load_widened<kChunk>(at(p.output, first_output + output, spot.channel));
       const float share = p.fixed_point * corner_share(corner, link.right_share, link.lower_share);
 #pragma unroll

@@ -7,6 +7,7 @@
 // Bound by memory traffic in the first and the last, and by latency between them, where few anchors have work.
 
 #include "train/score/assign.cuh"
+#include "train/sector.cuh"
 
 constexpr int kBoxChunks = 4 * BOX_BINS / kChunk;
 
@@ -15,9 +16,10 @@ DEVICE u32 item_index() { return blockIdx.x * TEAM_BLOCK + threadIdx.x; }
 extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void score_decode(const __grid_constant__ ScoreParams p) {
   const int number = item_index() / 4, side = item_index() % 4;
   wait_for_inputs();
+  const Anchor anchor(p, blockIdx.y, min(number, p.anchors - 1));
+  const Distribution own(load_sector<Halves<BOX_BINS>>(anchor.bins(side)));
   if (number >= p.anchors) return;
-  const Anchor anchor(p, blockIdx.y, number);
-  p.bounds[4 * anchor.slot + side] = anchor.centre(side) + outward(side) * Distribution(anchor.bins(side)).reach;
+  p.bounds[4 * anchor.slot + side] = anchor.centre(side) + outward(side) * own.reach;
   if (side == 0) store(p.claims + anchor.slot, Claims{0, kUnclaimed});
 }
 

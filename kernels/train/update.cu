@@ -1,8 +1,8 @@
 // Clipping, SGD or AdamW, and the moving average, in one pass over the parameters after one for the gradients' norm.
 //
 // Data     f32. Empties the gradients, and changes nothing else unless their norm is finite. The norm is repeatable.
-// Work     Both launches have the same grid, which strides over the parameters 16 bytes a thread. Each block of the
-//          second adds up the first's sums for itself.
+// Work     Both launches have the same grid, and a thread moves 16 bytes at a time. Each block of the second adds up
+//          the first's sums for itself, and takes one run of the parameters, so that it searches the segments once.
 // Bound by memory traffic.
 
 #include "train/team.cuh"
@@ -14,30 +14,24 @@ using Unit = Floats<UPDATE_WIDTH>;
 constexpr float kClipEpsilon = 1e-6f;
 static_assert(sizeof(UpdateHeader) % sizeof(UpdateSegment) == 0, "the segments are read whole");
 
-template <class Visit>
-DEVICE void for_each_unit(const UpdateParams& p, Visit visit) {
-  for (u32 unit = blockIdx.x * TEAM_BLOCK + threadIdx.x; unit < p.units; unit += gridDim.x * TEAM_BLOCK)
-    visit(unit, int64_t(unit) * UPDATE_WIDTH);
-}
-
 extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void gradient_squares(const __grid_constant__ UpdateParams p) {
   wait_for_inputs();
   const float unscale = 1.0f / p.header->loss_scale;
   float sum = 0.0f;
-  for_each_unit(p, [&](u32, int64_t at) {
-    const Unit gradient = load<Unit>(p.gradients + at);
+  for (u32 unit = blockIdx.x * TEAM_BLOCK + threadIdx.x; unit < p.units; unit += gridDim.x * TEAM_BLOCK) {
+    const Unit gradient = load<Unit>(p.gradients + int64_t(unit) * UPDATE_WIDTH);
 #pragma unroll
     for (int i = 0; i < UPDATE_WIDTH; ++i) sum += (gradient[i] * unscale) * (gradient[i] * unscale);
-  });
+  }
   sum = sum_team(whole_block(), sum);
   if (threadIdx.x == 0) p.squares[blockIdx.x] = sum;
 }
 
-DEVICE UpdateSegment segment_of(const UpdateSegment* segments, u32 count, u32 unit) {
+DEVICE const UpdateSegment* segment_of(const UpdateSegment* segments, u32 count, u32 unit) {
   for (; count > 1; count -= count / 2) {
     if (segments[count / 2 - 1].end <= unit) segments += count / 2;
   }
-  return load<UpdateSegment>(segments);
+  return segments;
 }
 
 // `factor` turns a stored gradient into a clipped one.
@@ -77,15 +71,20 @@ extern "C" __global__ __launch_bounds__(TEAM_BLOCK, 4) void update(const __grid_
   if (blockIdx.x == 0 && threadIdx.x == 0) p.header->norm = norm;
 
   const float factor = fminf(h.clip / (norm + kClipEpsilon), 1.0f) / h.loss_scale;
-  for_each_unit(p, [&](u32 unit, int64_t at) {
+  const u32 run = ceil_div(p.units, gridDim.x * TEAM_BLOCK) * TEAM_BLOCK, first = blockIdx.x * run;
+  const auto* const segments = reinterpret_cast<const UpdateSegment*>(p.header + 1);
+  const UpdateSegment* segment = segment_of(segments, h.segments, first);
+  auto pace = load<UpdateSegment>(segment);
+  for (u32 unit = first + threadIdx.x; unit < min(first + run, p.units); unit += TEAM_BLOCK) {
+    const int64_t at = int64_t(unit) * UPDATE_WIDTH;
     if (isfinite(norm)) {
       Unit parameter = load<Unit>(p.parameters + at), average = load<Unit>(p.averages + at);
-      const UpdateSegment pace = segment_of(reinterpret_cast<const UpdateSegment*>(p.header + 1), h.segments, unit);
+      while (pace.end <= unit && segment + 1 < segments + h.segments) pace = load<UpdateSegment>(++segment);
       if (pace.learns) descend(p, h, pace, factor, at, parameter);
 #pragma unroll
       for (int i = 0; i < UPDATE_WIDTH; ++i) average[i] += (parameter[i] - average[i]) * (1.0f - h.average_decay);
       store(p.averages + at, average);
     }
     store(p.gradients + at, Unit{});
-  });
+  }
 }

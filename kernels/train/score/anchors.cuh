@@ -54,7 +54,9 @@ struct Distribution {
   // The mean bin.
   float reach = 0.0f;
 
-  DEVICE Distribution(const f16* bins) : logits(load_widened<BOX_BINS>(bins)), peak(logits[0]) {
+  DEVICE Distribution(const f16* bins) : Distribution(load<Halves<BOX_BINS>>(bins)) {}
+
+  DEVICE Distribution(const Halves<BOX_BINS>& bins) : logits(widen(bins)), peak(logits[0]) {
 #pragma unroll
     for (int bin = 1; bin < BOX_BINS; ++bin) peak = fmaxf(peak, logits[bin]);
 #pragma unroll

@@ -1,5 +1,6 @@
 //! Launches `kernels/train/arrays.cu`.
 
+use super::contract::{FEWEST_TERMS, Layout, SECTOR_FLOATS};
 use super::launch::{Binder, Builder, config};
 use super::params::{
     ApplyParams, CONTRACT_AXES, ContractAxis, ContractParams, FUNCTION_SHARES, FUNCTION_SIGMOID, FUNCTION_SOFTMAX,
@@ -12,10 +13,6 @@ use crate::gradient::step::{AXES, Apply, ApplyGradient, Array, Contract, Functio
 use crate::plan::step::Gates;
 
 const FILE: &str = "train/arrays";
-/// With fewer terms a member, adding up the members would cost more than the terms.
-const FEWEST_TERMS: usize = 4;
-/// In one sector of memory.
-const SECTOR_FLOATS: usize = 8;
 const _: () = assert!(CONTRACT_AXES == AXES);
 
 impl Team {
@@ -42,36 +39,15 @@ pub fn contract(builder: &mut Builder, step: &Contract) -> Result<()> {
 }
 
 fn launch_contract(builder: &mut Builder, step: &Contract) {
-    let &Contract { sides, left, right, addend, scale, output, add } = step;
-    let operands = [Some(left), right, addend, Some(output)];
-    let axis = |axis: usize| ContractAxis {
-        side: sides[axis] as u32,
-        strides: operands.map(|operand| operand.map_or(0, |operand| operand.strides[axis] as i32)),
-    };
-    let axes = (0..AXES).rev().filter(|&axis| sides[axis] > 1).map(axis);
-    let (summed, kept): (Vec<_>, Vec<_>) = axes.partition(|axis| axis.strides[3] == 0);
-    let [terms, results] = [&summed, &kept].map(|axes| axes.iter().map(|axis| axis.side as usize).product::<usize>());
-    let (kept, summed) = (padded(&kept), padded(&summed));
-
-    let terms_adjoin = summed[0].strides[..2].iter().all(|stride| stride.abs() <= 1);
-    let team = Team::new(terms / FEWEST_TERMS, if terms_adjoin { 1 } else { SECTOR_FLOATS });
-    builder.launch(config(FILE, "contract", [team.blocks(results), 1, 1], TEAM_BLOCK), move |binder| {
+    let (&Contract { left, right, addend, scale, output, add, .. }, layout) = (step, Layout::of(step));
+    let (kept, summed, team, teams) = (padded(&layout.kept), padded(&layout.summed), layout.team, layout.teams());
+    let kernel = format!("contract_{}", layout.width);
+    builder.launch(config(FILE, kernel, [team.blocks(teams), 1, 1], TEAM_BLOCK), move |binder| {
         let from_first = |start: Ptr<f32>, operand: Strided| Ptr::new(start.0 + 4 * operand.first as u64);
         let [left, right, addend] = [Some(left), right, addend]
             .map(|operand| operand.map_or(Ptr::NULL, |own| from_first(binder.read_array(own.array), own)));
         let output = from_first(binder.write_array(output.array), output);
-        ContractParams {
-            left,
-            right,
-            addend,
-            output,
-            kept,
-            summed,
-            results: results as u32,
-            team,
-            scale,
-            add: add.into(),
-        }
+        ContractParams { left, right, addend, output, kept, summed, teams: teams as u32, team, scale, add: add.into() }
     });
 }
 

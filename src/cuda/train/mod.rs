@@ -6,6 +6,7 @@
 mod arrays;
 mod attention;
 mod collage;
+mod contract;
 mod conv;
 mod depthwise;
 mod elementwise;

@@ -5,7 +5,7 @@ use half::f16;
 
 use super::elementwise::over_spots;
 use super::launch::{Binder, Builder, config};
-use super::params::{SAMPLE_LINK_THREADS, SampleLink, SampleParams, TEAM_BLOCK, Team};
+use super::params::{SPOT_BLOCK, SampleLink, SampleParams, TEAM_BLOCK, Team};
 use crate::Result;
 use crate::cuda::abi::CHUNK;
 use crate::gradient::step::{Sample, SampleGradient};
@@ -43,6 +43,18 @@ pub fn gradient(builder: &mut Builder, step: &SampleGradient) -> Result<()> {
     let (shape, batch) = (builder.shape(forward.input), builder.program.batch);
     let (team, outputs) =
         (Team::new((shape.channels / SAMPLE_GROUPS / CHUNK).min(MOST_MEMBERS), 1), 4 * shape.pixels());
+    let lists = SAMPLE_GROUPS * shape.pixels();
+    let heads = target.map(|_| builder.scratch::<i32>(batch * lists));
+    let links = target.map(|_| builder.scratch::<SampleLink>(batch * SAMPLE_GROUPS * outputs));
+    if target.is_some() {
+        let config = config(FILE, "sample_empty_lists", [lists.div_ceil(SPOT_BLOCK), batch, 1], SPOT_BLOCK);
+        builder.prepare(config, move |binder| SampleParams {
+            heads: binder.write(heads),
+            sides: shape.into(),
+            ..Zeroable::zeroed()
+        });
+    }
+
     let grid = [team.blocks(SAMPLE_GROUPS * outputs), batch, 1];
     builder.summary.shape = Some(shape);
     builder.launch(config(FILE, "sample_offsets_gradient", grid, TEAM_BLOCK), move |binder| SampleParams {
@@ -50,16 +62,13 @@ pub fn gradient(builder: &mut Builder, step: &SampleGradient) -> Result<()> {
         output: binder.read_map(output_gradient),
         offsets_gradient: binder.write_map(offsets_gradient),
         scope_gradient: binder.write_map(scope_gradient),
+        heads: binder.write(heads),
+        links: binder.write(links),
         team,
         ..placed(binder, forward, shape)
     });
     let Some(target) = target else { return Ok(()) };
 
-    let heads = builder.scratch::<i32>(batch * SAMPLE_GROUPS * shape.pixels());
-    let links = builder.scratch::<SampleLink>(batch * SAMPLE_GROUPS * outputs);
-    builder.launch(config(FILE, "sample_link", [SAMPLE_GROUPS, batch, 1], SAMPLE_LINK_THREADS), move |binder| {
-        SampleParams { heads: binder.write(heads), links: binder.write(links), ..placed(binder, forward, shape) }
-    });
     // The sum holds even if every output sends one pixel the largest FP16 number.
     let fixed_point = 2f32.powi(i64::MAX.ilog2() as i32 - f16::MAX_EXP - outputs.next_power_of_two().ilog2() as i32);
     let config = over_spots(builder, FILE, "sample_input_gradient", shape);

@@ -6,6 +6,8 @@ kernel_constants! {
 
     /// The step's own; `arrays.rs` checks that they agree.
     CONTRACT_AXES = 5;
+    /// Neighbouring results of a team, in the wider of the two kernels.
+    CONTRACT_WIDTH = 4;
 
     FUNCTION_SIGMOID = 0;
     FUNCTION_SOFTMAX = 1;
@@ -31,10 +33,10 @@ kernel_structs! {
         right: Ptr<f32>,
         addend: Ptr<f32>,
         output: Ptr<f32>,
-        /// Both lists have the fastest axis first, and end with sides of 1.
+        /// Both lists have the fastest axis first, and end with sides of 1. The first kept one counts teams.
         kept: Array<ContractAxis, CONTRACT_AXES>,
         summed: Array<ContractAxis, 2>,
-        results: u32,
+        teams: u32,
         team: Team,
         scale: f32,
         add: i32,

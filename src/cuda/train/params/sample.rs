@@ -1,9 +1,5 @@
 // For `kernels/train/sample.cu`.
 
-kernel_constants! {
-    SAMPLE_LINK_THREADS = 512;
-}
-
 kernel_structs! {
     /// An output pixel, in the list of those that have the same upper left neighbour.
     struct SampleLink {
@@ -26,9 +22,9 @@ kernel_structs! {
         target: TargetMap,
         offsets_gradient: Map,
         scope_gradient: Map,
-        /// `[image][group][input pixel]`: the first of its list.
+        /// `[image][input pixel][group]`: the first of its list.
         heads: Ptr<i32>,
-        /// `[image][group][output pixel]`.
+        /// `[image][output pixel][group]`.
         links: Ptr<SampleLink>,
         sides: MapSides,
         /// What the input's gradient is multiplied by to be summed in integers.
