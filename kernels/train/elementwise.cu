@@ -68,13 +68,13 @@ DEVICE Values sum_window(const WindowSumParams& p, u32 result) {
 
 extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void window_sum(const __grid_constant__ WindowSumParams p) {
   const u32 result = min(team_index(p.team), p.results - 1);
-  const bool writes = result == team_index(p.team) && place_in_team(p.team) == 0;
+  const bool exists = result == team_index(p.team), writes = exists && place_in_team(p.team) == 0;
   wait_for_inputs();
-  Values sums;
-  if (p.factor.data) {
-    sums = p.gate.values ? sum_window<true, true>(p, result) : sum_window<true, false>(p, result);
-  } else {
-    sums = p.gate.values ? sum_window<false, true>(p, result) : sum_window<false, false>(p, result);
+  Values sums{};
+  if (p.gate.values) {
+    sums = p.factor.data ? sum_window<true, true>(p, result) : sum_window<false, true>(p, result);
+  } else if (exists) {
+    sums = p.factor.data ? sum_window<true, false>(p, result) : sum_window<false, false>(p, result);
   }
   sums = sum_team(p.team, sums);
   float* place = p.output + (int64_t(blockIdx.y) * p.results + result) * kChunk;
