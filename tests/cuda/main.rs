@@ -1,5 +1,7 @@
-//! How the CUDA back end uses a card, apart from what it computes.
+//! How the CUDA back end uses a card, and the kernels that no op case reaches.
 
 mod disassembly;
 mod fit;
 mod resources;
+#[cfg(feature = "train")]
+mod stem;
