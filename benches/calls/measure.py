@@ -31,7 +31,7 @@ def through_c(prefix: Path, device: str, side: int, boxes: int, calls: int) -> N
     return np.loadtxt(printed.splitlines())
 
 
-def through_python(device: str, side: int, boxes: int, calls: int) -> NDArray[np.float64]:
+def through_python(device: str, side: int, boxes: int, calls: int, reads: bool) -> NDArray[np.float64]:
     frame = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
     detector = gdfc.Detector(gdfc.Model(), device=device, imgsz=side or None)
     detector.set_thresholds(conf=0, iou=1, max_det=boxes)
@@ -40,6 +40,7 @@ def through_python(device: str, side: int, boxes: int, calls: int) -> NDArray[np
         start = time.perf_counter()
         # This frees the results of the call before, which counts too.
         found = detector.detect(frame, "rgb")
+        _ = reads and (found.boxes, found.scores, found.classes)
         samples.append([time.perf_counter() - start, found.seconds, len(found)])
     return np.array(samples)
 
@@ -58,14 +59,19 @@ def main() -> None:
         parser.error("the simulator gives no times")
 
     print(f"Microseconds for a 1280 x 720 frame on {detector.device} ({detector.device_note})")
-    print(f"{'through':8}{'boxes':>6}{'engine':>10}{'added':>10}{'p99':>10}")
+    print(f"{'through':34}{'boxes':>6}{'engine':>10}{'added':>10}{'p99':>10}")
     medians = []
     for boxes in [10, 300]:
         job = detector.device, options.imgsz, boxes, WARM_UP + options.calls
-        for language, samples in [("C", through_c(options.prefix, *job)), ("Python", through_python(*job))]:
+        rows = {
+            "C": through_c(options.prefix, *job),
+            "Python": through_python(*job, reads=False),
+            "Python, and reading the 3 arrays": through_python(*job, reads=True),
+        }
+        for language, samples in rows.items():
             whole, engine, found = samples[WARM_UP:].T
             median, p99 = np.percentile((whole - engine) * 1e6, [50, 99])
-            print(f"{language:8}{found.min():6.0f}{np.median(engine) * 1e6:10.0f}{median:10.2f}{p99:10.2f}")
+            print(f"{language:34}{found.min():6.0f}{np.median(engine) * 1e6:10.0f}{median:10.2f}{p99:10.2f}")
             medians.append(median)
     if max(medians) >= LIMIT_MICROSECONDS:
         sys.exit(f"a median is not under {LIMIT_MICROSECONDS} microseconds")

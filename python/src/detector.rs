@@ -111,7 +111,7 @@ impl Detector {
             engine.spent = Duration::ZERO;
             Ok((work(engine).map_err(exception)?, engine.spent.as_secs_f64()))
         })?;
-        Ok(found.into_iter().map(|found| Detections::new(py, found, self.classes, seconds)).collect())
+        Ok(found.into_iter().map(|found| Detections::new(found, self.classes, seconds)).collect())
     }
 
     fn detect_all(&self, py: Python, frames: &Frames, class_scores: bool) -> PyResult<Vec<Detections>> {

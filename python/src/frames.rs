@@ -22,15 +22,7 @@ impl Frames {
         format: &str,
         stream: Option<usize>,
     ) -> PyResult<Self> {
-        let format = match format {
-            "rgb" => PixelFormat::Rgb,
-            "bgr" => PixelFormat::Bgr,
-            "rgba" => PixelFormat::Rgba,
-            "bgra" => PixelFormat::Bgra,
-            "grey" => PixelFormat::Grey,
-            "nv12" => PixelFormat::Nv12,
-            _ => return invalid(format!("unknown format {format:?}: use rgb, bgr, rgba, bgra, grey or nv12")),
-        };
+        let format: PixelFormat = format.parse().map_err(exception)?;
         let planes = |frame: Bound<PyAny>| {
             if format == PixelFormat::Nv12 && frame.is_instance_of::<PyTuple>() {
                 let (luma, chroma) = frame.extract()?;

@@ -34,7 +34,7 @@ impl Default for DetectorOptions {
 pub struct Detector {
     model: Model,
     image_size: ImageSize,
-    selection: Selection,
+    pub(crate) selection: Selection,
     runner: Runner,
     slots: [Slot; SLOTS],
     /// The slots in flight are these, modulo their number.

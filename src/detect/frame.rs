@@ -19,6 +19,27 @@ pub enum PixelFormat {
     Nv12,
 }
 
+/// `rgb`, `bgr`, `rgba`, `bgra`, `grey` or `nv12`, or FFmpeg's name for one of those.
+impl std::str::FromStr for PixelFormat {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Ok(match name {
+            "rgb" | "rgb24" => Self::Rgb,
+            "bgr" | "bgr24" => Self::Bgr,
+            "rgba" => Self::Rgba,
+            "bgra" => Self::Bgra,
+            "grey" | "gray" => Self::Grey,
+            "nv12" => Self::Nv12,
+            _ => {
+                return Err(Self::Err::Invalid(format!(
+                    "unknown format {name:?}: use rgb, bgr, rgba, bgra, grey or nv12"
+                )));
+            }
+        })
+    }
+}
+
 impl PixelFormat {
     /// For NV12, in its first plane.
     pub fn bytes_per_pixel(self) -> usize {

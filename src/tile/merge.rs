@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use super::cover::{Cover, Grid, Tile};
 use super::object::Object;
 use crate::detect::bounds::{Bounds, iou};
-use crate::{Detection, Detections, Thresholds};
+use crate::detect::selection::Selection;
+use crate::{Detection, Detections};
 
 /// Boxes of different tiles show one object if they agree more than this.
 const SAME_OBJECT: f32 = 0.5;
@@ -15,10 +16,10 @@ const KEPT_A_BOX: usize = 32;
 /// A small cap must not change which boxes are the best.
 const FEWEST_KEPT: usize = 4096;
 
-/// Its memory follows [`Thresholds::max_detections`], however many tiles there are.
+/// Its memory follows the cap on boxes, however many tiles there are.
 pub struct Merger<'a> {
     cover: &'a Cover,
-    thresholds: Thresholds,
+    selection: Selection,
     /// In their tiles' pixels.
     kept: Vec<(Tile, Detection)>,
     /// A box that might have passed the threshold was left out.
@@ -26,8 +27,8 @@ pub struct Merger<'a> {
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(cover: &'a Cover, thresholds: Thresholds) -> Self {
-        Self { cover, thresholds, kept: Vec::new(), truncated: false }
+    pub fn new(cover: &'a Cover, selection: Selection) -> Self {
+        Self { cover, selection, kept: Vec::new(), truncated: false }
     }
 
     pub fn add(&mut self, tile: Tile, found: &Detections) {
@@ -39,11 +40,11 @@ impl<'a> Merger<'a> {
     }
 
     fn passes(&self, found: &Detection) -> bool {
-        found.score > self.thresholds.confidence
+        found.score > self.selection.confidence(found.class)
     }
 
     fn room(&self) -> usize {
-        self.thresholds.max_detections.saturating_mul(KEPT_A_BOX).max(FEWEST_KEPT)
+        self.selection.thresholds.max_detections.saturating_mul(KEPT_A_BOX).max(FEWEST_KEPT)
     }
 
     /// Equal scores stay in the order of their tiles.
@@ -59,8 +60,8 @@ impl<'a> Merger<'a> {
         let mut merged: Vec<_> = merged.filter(|found| self.passes(found)).collect();
         merged.sort_by(|a, b| b.score.total_cmp(&a.score));
         let mut boxes = self.suppress(merged);
-        let truncated = self.truncated || boxes.len() > self.thresholds.max_detections;
-        boxes.truncate(self.thresholds.max_detections);
+        let truncated = self.truncated || boxes.len() > self.selection.thresholds.max_detections;
+        boxes.truncate(self.selection.thresholds.max_detections);
         Detections { boxes, truncated }
     }
 
@@ -86,7 +87,7 @@ impl<'a> Merger<'a> {
     fn suppress(&self, boxes: Vec<Detection>) -> Vec<Detection> {
         let (mut kept, mut places) = (Vec::<Detection>::new(), Places::on(self.cover));
         for next in boxes {
-            let beats = |index: usize| iou(kept[index].bounds, next.bounds) > self.thresholds.iou;
+            let beats = |index: usize| iou(kept[index].bounds, next.bounds) > self.selection.thresholds.iou;
             if !places.near(next.class, next.bounds).any(beats) {
                 places.add(next.class, next.bounds, kept.len());
                 kept.push(next);

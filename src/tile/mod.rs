@@ -7,6 +7,7 @@ mod object;
 mod tests;
 
 use crate::detect::frame::{Plane, Start};
+use crate::detect::selection::Selection;
 use crate::error::require;
 use crate::overlap::in_batches;
 use crate::{Detections, Detector, Error, Frame, ImageSize, Result, Thresholds};
@@ -66,21 +67,33 @@ impl Tiling {
 
     /// Runs the tiles of a frame in host memory, a batch at a time, and merges what they find. No pixel is copied.
     ///
-    /// The detector's [`Thresholds`] hold for the merged boxes. Thresholds by class only choose among each tile's.
+    /// The detector's thresholds hold for the merged boxes. Those have no [`Detector::class_scores`], so asking for them
+    /// is an error.
     pub fn detect(&self, detector: &mut Detector, frame: Frame) -> Result<Detections> {
         require!(detector.in_flight() == 0, "wait for the submitted frames first");
         let cover = Cover::new([frame.width(), frame.height()], self.tile_size(detector.image_size()), self.overlap);
-        let thresholds = detector.thresholds();
-        let mut merger = Merger::new(&cover, thresholds);
-
-        detector.set_thresholds(Thresholds { confidence: WEAKEST_VOTE * thresholds.confidence, ..thresholds })?;
+        require!(!detector.selection.keeps_class_scores, "a box that is merged from tiles has no class scores");
+        let for_tiles = for_tiles(&detector.selection);
+        let selection = std::mem::replace(&mut detector.selection, for_tiles);
+        let mut merger = Merger::new(&cover, selection.clone());
         let outcome = run(detector, frame, &cover, &mut merger);
         // After a failure, whose error is the one to tell.
         while detector.in_flight() > 0 {
             _ = detector.wait(&mut Vec::new());
         }
-        detector.set_thresholds(thresholds)?;
+        detector.selection = selection;
         outcome.map(|()| merger.finish())
+    }
+}
+
+/// Neither a threshold nor a small cap may take votes from the boxes that are returned.
+fn for_tiles(merged: &Selection) -> Selection {
+    let Thresholds { confidence, max_detections, .. } = merged.thresholds;
+    let max_detections = max_detections.max(Thresholds::default().max_detections);
+    Selection {
+        thresholds: Thresholds { confidence: WEAKEST_VOTE * confidence, max_detections, ..merged.thresholds },
+        class_confidences: merged.class_confidences.iter().map(|confidence| WEAKEST_VOTE * confidence).collect(),
+        keeps_class_scores: false,
     }
 }
 

@@ -34,7 +34,7 @@ fn merged(
     objects: &[Detection],
     mut sees: impl FnMut(&Detection, Tile, f32) -> Option<f32>,
 ) -> Detections {
-    let mut merger = Merger::new(cover, thresholds);
+    let mut merger = Merger::new(cover, thresholds.into());
     for tile in cover.tiles() {
         let boxes = objects.iter().filter_map(|object| {
             let (bounds, share) = Some(part(object.bounds, tile)).filter(|(_, share)| *share > 0.0)?;
@@ -170,7 +170,7 @@ fn thresholds_hold_for_the_merged_boxes_of_any_tiles() {
 #[test]
 fn of_more_boxes_than_there_is_room_for_the_best_are_kept_and_the_cut_is_told() {
     let cover = Cover::new([8000, 8000], [64, 64], 0.1);
-    let mut merger = Merger::new(&cover, Thresholds { max_detections: 1, ..Thresholds::default() });
+    let mut merger = Merger::new(&cover, Thresholds { max_detections: 1, ..Thresholds::default() }.into());
     let tiles: Vec<_> = cover.grids[0].touching(cover.whole.bounds()).collect();
     assert!(tiles.len() > 4 * 4096);
     for (index, &tile) in tiles.iter().enumerate() {

@@ -4,6 +4,7 @@ use sysinfo::{MemoryRefreshKind, System};
 
 use super::{Best, Settings};
 use crate::cpu::simd::Isa;
+use crate::cpu::train::has_bf16;
 use crate::error::require;
 use crate::gradient::{Learner, LearnerOptions};
 use crate::graph::Graph;
@@ -101,12 +102,8 @@ impl Resources {
             require!(amp, "a GPU always trains in mixed precision: leave amp on, or train on the CPU");
             return Ok(format!("cuda: {card}"));
         }
-        #[cfg(target_arch = "x86_64")]
-        let has_bf16 = std::arch::is_x86_feature_detected!("avx512bf16");
-        #[cfg(not(target_arch = "x86_64"))]
-        let has_bf16 = false;
         let (set, _) = Isa::chosen()?;
-        Ok(format!("cpu: {set}, {}", if amp && has_bf16 && set == "avx512" { "BF16 products" } else { "FP32" }))
+        Ok(format!("cpu: {set}, {}", if amp && has_bf16() { "BF16 products" } else { "FP32" }))
     }
 }
 

@@ -43,6 +43,10 @@ fn diverged(symptom: impl std::fmt::Display) -> Error {
     Error::Invalid(format!("training has diverged ({symptom}): begin again with a lower lr0 or a longer warm-up"))
 }
 
+fn overflowed(error: Error) -> Error {
+    if let Error::NotFinite { layer } = error { diverged(format_args!("layer {layer} overflows")) } else { error }
+}
+
 impl Trainer {
     /// Checks that the batch fits, and reads every photo.
     pub fn new(start: &Start, sets: &Sets, settings: &Settings, resources: &Resources, watch: Watch) -> Result<Self> {
@@ -194,11 +198,10 @@ impl Trainer {
         let mut validated = None;
         if epoch.is_multiple_of(settings.val_period) || epoch == settings.epochs {
             let model = rounded(&with_weights(&self.model, descent.learner.export(State::Average)?)?)?;
-            result.validation = match self.validator.validate(&model, &settings, watch) {
-                Ok(None) => return Ok(None),
-                Err(Error::NotFinite { layer }) => return Err(diverged(format_args!("layer {layer} overflows"))),
-                other => other?,
-            };
+            result.validation = self.validator.validate(&model, &settings, watch).map_err(overflowed)?;
+            if result.validation.is_none() {
+                return Ok(None);
+            }
             validated = Some(model);
         }
         descent.record.history.push(result);
@@ -214,7 +217,7 @@ impl Trainer {
         self.descent.is_loss_finite
     }
 
-    /// Fails if any value is not finite.
+    /// Fails if any value is not finite, or the averaged weights overflow on a photo.
     pub fn checkpoint(&mut self) -> Result<Checkpoint> {
         let Descent { learner, record, .. } = &mut self.descent;
         let mut states = BTreeMap::new();
@@ -225,7 +228,13 @@ impl Trainer {
             }
         }
         let model = with_weights(&self.model, learner.export(State::Average)?)?;
-        Checkpoint::of(model, record.clone(), states, self.best.clone()).map_err(diverged)
+        let is_tried =
+            record.position.epoch.steps == 0 && record.history.last().is_none_or(|last| last.validation.is_some());
+        let checkpoint = Checkpoint::of(model, record.clone(), states, self.best.clone()).map_err(diverged)?;
+        if !is_tried {
+            self.validator.try_out(&checkpoint.last()?).map_err(overflowed)?;
+        }
+        Ok(checkpoint)
     }
 
     /// The last step's first images as the network saw them, with their boxes.

@@ -56,6 +56,12 @@ impl Validator {
         Ok(Some(Validation { precision, recall, map50, map50_95, losses }))
     }
 
+    /// Fails as validating would if the model overflows, at the cost of one photo.
+    pub fn try_out(&self, model: &Model) -> Result<()> {
+        let options = DetectorOptions { threads: self.resources.threads, ..default_options(self.resources.device) };
+        Detectors::new(model, options, 1)?.detect(&[&load(&self.photos[0], self.size)?.photo]).map(drop)
+    }
+
     fn outcomes(&self, model: &Model, watch: Watch) -> Result<Option<Vec<Outcome>>> {
         let (Resources { device, threads, .. }, total) = (self.resources, self.photos.len());
         let detectors = Detectors::new(model, DetectorOptions { threads, ..default_options(device) }, total)?;

@@ -59,6 +59,7 @@ fn a_stopped_experiment_goes_on_only_with_its_own_budget() {
     assert_eq!((&stopped["complete"], runs(&scratch).len()), (&false.into(), 1));
     scratch.run(&command).exits(1).says("exists already");
     scratch.run(&format!("{command} --resume --lr0 0.5")).exits(2).says("--lr0 0.5 contradicts");
+    scratch.run(&format!("{command} --resume --seed 7")).exits(2).says("--seed 7 contradicts");
     scratch.run(&format!("{command} --resume --box-loss giou")).exits(2).says("its own box loss");
 
     let report = scratch.run(&format!("{command} --resume")).exits(0).json();

@@ -125,7 +125,7 @@ fn only_the_newest_frames_are_kept_if_asked_and_the_writer_never_waits() {
 fn options_that_cannot_hold_are_wrong_usage() {
     for (options, why) in [
         ("", "give --width, --height and --pixel-format"),
-        ("--pixel-format yuv", "possible values: rgb, bgr, rgba, bgra, grey, nv12"),
+        ("--pixel-format yuv", "use rgb, bgr, rgba, bgra, grey or nv12"),
         ("--pixel-format rgb a.jpg", "takes no other SOURCE"),
         ("--pixel-format rgb --csv", "JSON lines alone"),
         ("--pixel-format rgb --out o", "JSON lines alone"),

@@ -89,3 +89,22 @@ fn tile_options_hold_or_are_wrong_usage() {
         }
     }
 }
+
+#[test]
+fn a_cap_or_thresholds_by_class_only_choose_among_the_merged_boxes() {
+    let (model, photo) = (Model::shipped().unwrap(), gdfc::Photo::decode(LEAF).unwrap());
+    let mut detector = Detector::new(&model, &DetectorOptions { device: Device::Cpu, ..Default::default() }).unwrap();
+    let tiled = |detector: &mut Detector| Tiling::new(Some(256), 0.25).unwrap().detect(detector, photo.frame());
+    let low = Thresholds { confidence: 0.05, ..Thresholds::default() };
+    detector.set_thresholds(low).unwrap();
+    let all = tiled(&mut detector).unwrap().boxes;
+    assert!(all.len() > 1 && all.last().unwrap().score < Thresholds::default().confidence);
+    detector.set_thresholds(Thresholds { max_detections: 1, ..low }).unwrap();
+    assert_eq!(tiled(&mut detector).unwrap().boxes, all[..1]);
+
+    detector.set_thresholds(Thresholds::default()).unwrap();
+    detector.set_class_confidences(&vec![low.confidence; model.names().len()]).unwrap();
+    assert_eq!(tiled(&mut detector).unwrap().boxes, all);
+    detector.keep_class_scores(true);
+    assert!(tiled(&mut detector).unwrap_err().to_string().contains("no class scores"));
+}

@@ -17,7 +17,7 @@ fn check(start: &str, devices: &[Device]) {
     assert_all_pass(runs.map(|(check, device)| {
         let mut result = check.run(device, None);
         if let (Some(miss), Ok(result)) = (check.known_miss(device), &mut result) {
-            // Past the test harness's capture, so that it shows.
+            #[expect(clippy::explicit_write, reason = "the harness would swallow what `eprintln!` says")]
             writeln!(std::io::stderr(), "skipped {} of {}: {}", miss.tensor, check.name, miss.reason).unwrap();
             result.differences.retain(|difference| !difference.tensor.ends_with(miss.tensor));
         }

@@ -71,6 +71,11 @@ fn lay_out(program: &Program, placement: Placement) -> Result<(Setup<'_>, Phases
     Ok((setup, phases, Storage::new(&shapes, program.input.view, &accesses, 0, Memory::Arena)?))
 }
 
+/// Whether `amp` changes anything with the chosen instruction set.
+pub fn has_bf16() -> bool {
+    Isa::choose().is_ok_and(|isa| Bf16::detect(isa).is_some())
+}
+
 fn threads(placement: Placement) -> usize {
     thread_count(placement.threads)
 }

@@ -80,12 +80,8 @@ impl TrainingCheck {
 
     /// Why the check is not run on this device, which is not [`Device::Auto`].
     pub fn reason_to_skip(&self, device: Device) -> Option<&'static str> {
-        #[cfg(target_arch = "x86_64")]
-        let has_bf16 = is_x86_feature_detected!("avx512bf16");
-        #[cfg(not(target_arch = "x86_64"))]
-        let has_bf16 = false;
         match (&self.subject, device) {
-            (TrainingSubject::Amp(..), Device::Cpu) if has_bf16 => None,
+            (TrainingSubject::Amp(..), Device::Cpu) if crate::cpu::train::has_bf16() => None,
             (TrainingSubject::Amp(..), _) => Some("it needs a CPU with BF16 instructions"),
             (TrainingSubject::Collage(_), Device::Cpu) => Some("the CPU path is this check's reference"),
             _ => self.known_miss(device).map(|miss| miss.reason),

@@ -19,6 +19,21 @@ fn a_run_that_diverges_leaves_its_last_good_checkpoint() {
 }
 
 #[test]
+fn weights_that_overflow_are_not_saved_between_validations_and_the_first_weights_stay() {
+    let scratch = small_set();
+    let recipe = format!("--data set {SMALL} --epochs 4 --val-period 3 --optimizer sgd --lr0 1e6");
+    train(&scratch, &format!("{recipe} --out lost")).exits(1).says("training has diverged");
+    assert!(!checkpoint(&scratch, "lost").has_begun());
+
+    train(&scratch, &format!("--data set {SMALL} --epochs 1 --out run")).exits(0);
+    let before = contents(&scratch, "run");
+    train(&scratch, &format!("{recipe} --weights run/best.safetensors --out run --overwrite"))
+        .exits(2)
+        .says("would replace");
+    assert!(contents(&scratch, "run") == before);
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn a_batch_that_cannot_fit_is_refused_before_any_work() {
     let scratch = small_set();

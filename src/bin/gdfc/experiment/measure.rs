@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use gdfc::data::{Fault, Sample};
+use gdfc::data::{Fault, Split};
 use gdfc::score::{Headline, Scores, default_options, resample};
 use gdfc::train::{Checkpoint, Epoch, Resources};
 use gdfc::{DetectorOptions, Detectors, Model, Photo};
 
+use super::runs::Budget;
 use crate::bench::case::{Case, Stage};
 use crate::bench::timing::Schedule;
 use crate::val::Run;
@@ -23,20 +24,26 @@ pub struct Scored {
     pub model: Model,
     pub history: Vec<Epoch>,
     pub photos: usize,
+    /// Behind precision and recall, for each seed.
+    pub thresholds: Vec<f32>,
     pub figures: Headline,
     pub resamples: Vec<Headline>,
 }
 
 impl Scored {
-    pub fn of(run: &Checkpoint, samples: &[Sample], resources: &Resources, faults: &mut Vec<Fault>) -> Result<Self> {
-        let (model, threads) = (run.best()?, resources.threads);
-        let options = DetectorOptions { threads, ..default_options(resources.device) };
-        let detectors = Detectors::new(&model, options, samples.len())?;
-        let outcomes = Run::of(samples, &detectors, threads, faults)?.outcomes;
-        let scores = Scores::of(&outcomes, model.names().len(), None)?;
-        let resamples = resample(&outcomes, model.names().len(), scores.threshold, RESAMPLES)?;
-        let (history, figures) = (run.history().to_vec(), scores.overall.headline());
-        Ok(Self { model, history, photos: outcomes.len(), figures, resamples })
+    /// The threshold is chosen on the validation photos, so that the test photos decide nothing.
+    pub fn of(run: &Checkpoint, split: &Split, budget: &Budget, faults: &mut Vec<Fault>) -> Result<Self> {
+        let (model, Resources { device, threads, .. }) = (run.best()?, budget.resources);
+        let (classes, val) = (model.names().len(), &budget.sets.val.splits[0]);
+        let options = DetectorOptions { threads, ..default_options(device) };
+        let detectors = Detectors::new(&model, options, split.samples.len())?;
+        let mut detect = |split: &Split| Run::of(&split.samples, &detectors, threads, faults).map(|run| run.outcomes);
+        let on_val = detect(val)?;
+        let threshold = Scores::of(&on_val, classes, None)?.threshold;
+        let outcomes = if split.name == val.name { on_val } else { detect(split)? };
+        let figures = Scores::of(&outcomes, classes, Some(threshold))?.overall.headline();
+        let (resamples, history) = (resample(&outcomes, classes, threshold, RESAMPLES)?, run.history().to_vec());
+        Ok(Self { model, history, photos: outcomes.len(), thresholds: vec![threshold], figures, resamples })
     }
 
     /// The mean over one variant's runs, with each resample drawing from those runs too, so that it also shows how much
@@ -47,7 +54,8 @@ impl Scored {
         };
         let figures = mean(&mut runs.iter().map(|run| run.figures));
         let draw = |index| mean(&mut runs.iter().map(|_| runs[random.usize(..runs.len())].resamples[index]));
-        Self { figures, resamples: (0..RESAMPLES).map(draw).collect(), ..runs.swap_remove(0) }
+        let thresholds = runs.iter().flat_map(|run| run.thresholds.clone()).collect();
+        Self { thresholds, figures, resamples: (0..RESAMPLES).map(draw).collect(), ..runs.swap_remove(0) }
     }
 }
 

@@ -31,6 +31,7 @@ use studies::{Row, Study, Variant};
 use table::Table;
 
 const RUNS: &str = "runs";
+const BUDGET: &str = "budget.json";
 const MOST_SEEDS: usize = 100;
 
 /// Repeat the papers' comparisons on a labelled set, with every model trained from scratch under one budget
@@ -76,6 +77,10 @@ pub struct Experiment {
     #[arg(long, value_name = "HOURS", value_parser = crate::train::hours)]
     time: Option<Duration>,
 
+    /// As for gdfc train
+    #[arg(long, value_name = "GB", default_value = "ram", value_parser = crate::train::cache)]
+    cache: crate::train::Cache,
+
     #[command(flatten)]
     device: DeviceOptions,
 
@@ -94,7 +99,8 @@ struct Progress<'a> {
     split: &'a Split,
     monitor: Monitor,
     scored: Vec<(Variant, Scored)>,
-    faults: Vec<Fault>,
+    /// Of the photos to train and validate on, and of those to score.
+    faults: [Vec<Fault>; 2],
 }
 
 impl Experiment {
@@ -115,18 +121,22 @@ impl Experiment {
         };
         test.adopt_names(sets.names())?;
         let tables = studies.iter().flat_map(|(study, _)| ["md", "csv"].map(|kind| format!("{}.{kind}", study.name())));
-        for name in tables.chain(curves::CURVES.map(|(file, ..)| file.into())).chain([RUNS.into()]) {
+        for name in tables.chain(curves::CURVES.map(|(file, ..)| file.into())).chain([RUNS, BUDGET].map(String::from)) {
             let path = self.out.join(name);
             ensure_outside(&whole, &path)?;
-            let is_free = (self.resume && self.out.join(RUNS).is_dir()) || path.symlink_metadata().is_err();
+            let is_free = (self.resume && self.out.join(BUDGET).is_file()) || path.symlink_metadata().is_err();
             ensure!(is_free, "{} exists already: choose another --out, or --resume its experiment", path.display());
         }
-        let resources = Resources { device: self.device.resolve()?, threads: self.device.threads, cache: None };
+        let resources = Resources { device: self.device.resolve()?, threads: self.device.threads, cache: self.cache.0 };
         let budget = Budget { sets, size: self.imgsz, settings, resources };
         variants().try_for_each(|variant| budget.check(variant))?;
+        let split = &test.splits[0];
+        let has_box = split.samples.iter().any(|sample| sample.load().is_ok_and(|loaded| !loaded.labels.is_empty()));
+        ensure!(has_box, "the split {} has no labelled box to score against", printable(&split.name));
+        budget.record(&self.out.join(BUDGET), self.model_scale.as_deref(), split)?;
 
-        let (monitor, faults) = (Monitor::new(self.time)?, test.faults.clone());
-        let mut progress = Progress { budget, split: &test.splits[0], monitor, scored: Vec::new(), faults };
+        let (monitor, faults) = (Monitor::new(self.time)?, [Vec::new(), test.faults.clone()]);
+        let mut progress = Progress { budget, split, monitor, scored: Vec::new(), faults };
         let mut tables = Vec::new();
         for (study, rows) in &studies {
             let Some(table) = self.study(*study, rows, &mut progress)? else { break };
@@ -168,10 +178,9 @@ impl Experiment {
         for seed in (0..self.seeds as u64).map(|index| budget.settings.seed.wrapping_add(index)) {
             let folder = self.out.join(RUNS).join(variant.folder(seed));
             terminal::note(format_args!("run: {}", folder.display()));
-            let run = budget.spend(variant, seed, &folder, monitor).with_context(|| folder.display().to_string())?;
-            let Some((checkpoint, mut found)) = run else { return Ok(None) };
-            faults.append(&mut found);
-            runs.push(Scored::of(&checkpoint, &split.samples, &budget.resources, faults)?);
+            let run = budget.spend(variant, seed, &folder, monitor, &mut faults[0]);
+            let Some(checkpoint) = run.with_context(|| folder.display().to_string())? else { return Ok(None) };
+            runs.push(Scored::of(&checkpoint, split, budget, &mut faults[1])?);
         }
         // Equal seeds do not make two variants' runs alike, so each variant draws for itself.
         let seed = xxhash_rust::xxh3::xxh3_64(variant.folder(0).as_bytes());
@@ -188,7 +197,8 @@ impl Experiment {
         format!(
             "From scratch, {epochs} epochs at {size}. Scores are by the COCO protocol on the {photos} photos of {}{chosen}.\n\
              Brackets are {:.0}% intervals from {RESAMPLES} resamples of {noise}.\n\
-             Gains are over the first row. FPS is frame to boxes at batch 1, on {}.",
+             P and R count scores over the threshold with the best F1 on val. Gains are over the first row.\n\
+             FPS is frame to boxes at batch 1, on {}.",
             printable(&split.name),
             100.0 * COVERAGE,
             budget.resources.device,
@@ -196,7 +206,7 @@ impl Experiment {
     }
 
     fn finish(&self, tables: &[Table], is_complete: bool, progress: Progress) -> Result<()> {
-        let faults = Faults::new(progress.faults.clone());
+        let faults = Faults::new(progress.faults.concat());
         faults.note();
         if self.json {
             let (split, settings) = (&progress.split.name, &progress.budget.settings);

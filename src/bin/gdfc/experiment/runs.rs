@@ -2,13 +2,16 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use gdfc::ImageSize;
-use gdfc::data::Fault;
+use gdfc::data::{Fault, Split};
 use gdfc::gradient::BoxLoss;
 use gdfc::train::{Checkpoint, Resources, Sets, Settings, Start, Trainer};
+use serde_json::{Value, json};
 
 use super::studies::Variant;
+use crate::data::faults::Faults;
+use crate::files::write_atomically;
 use crate::train::folder::{self, Folder};
 use crate::train::monitor::Monitor;
 use crate::train::recipe::contradiction;
@@ -39,26 +42,22 @@ impl Budget {
         Ok(self.resources.budget(&model.graph(self.size), &settings).map(drop)?)
     }
 
-    /// Returns the finished run and what is wrong with the set, or `None` if the monitor stopped it.
+    /// Returns the finished run, or `None` if the monitor stopped it. The first run tells what is wrong with the set.
     pub fn spend(
         &self,
         variant: Variant,
         seed: u64,
         path: &Path,
         monitor: &mut Monitor,
-    ) -> Result<Option<(Checkpoint, Vec<Fault>)>> {
+        faults: &mut Vec<Fault>,
+    ) -> Result<Option<Checkpoint>> {
         let (start, wanted, folder) = (self.start(variant, seed)?, self.settings(variant, seed), Folder::take(path)?);
         let mut watch = |progress| monitor.watch(progress);
         let trainer = match folder::checkpoint_in(path)? {
-            Some(saved) if saved.architecture() != variant.architecture => {
-                bail!(contradiction("model", variant.architecture, saved.architecture()))
-            }
-            Some(saved) if saved.image_size() != self.size => {
-                bail!(contradiction("imgsz", self.size, saved.image_size()))
-            }
             Some(saved) => Trainer::resume(&saved, &self.sets, &self.resources, &mut watch),
             None => {
-                folder::ensure_unused(path)?;
+                let is_unused = folder::ensure_unused(path).is_ok();
+                ensure!(is_unused, "its checkpoint is gone: remove the folder to train it again");
                 Trainer::new(&start, &self.sets, &wanted, &self.resources, &mut watch)
             }
         };
@@ -67,16 +66,31 @@ impl Budget {
             Err(_) if monitor.stop().is_some() => return Ok(None),
             other => other?,
         };
-        ensure_same(&wanted.resolved(&start.model, trainer.loader().photos())?, trainer.settings())?;
+        if faults.is_empty() {
+            faults.extend_from_slice(trainer.faults());
+            Faults::new(faults.clone()).note();
+        }
         let saved = session::run(&mut trainer, &folder, monitor)?;
-        Ok(trainer.ending().map(|_| (saved, trainer.faults().to_vec())))
+        Ok(trainer.ending().map(|_| saved))
     }
-}
 
-fn ensure_same(wanted: &Settings, found: &Settings) -> Result<()> {
-    let (wanted, found) = (serde_json::to_value(wanted)?, serde_json::to_value(found)?);
-    match wanted.as_object().into_iter().flatten().find(|&(name, value)| found[name] != *value) {
-        Some((name, value)) => bail!(contradiction(&name.replace('_', "-"), value, &found[name])),
-        None => Ok(()),
+    /// Writes itself down, or else must be what is written there, so that rows of any day compare.
+    pub fn record(&self, file: &Path, scale: Option<&str>, test: &Split) -> Result<()> {
+        let splits = [&self.sets.train.splits[0], &self.sets.val.splits[0], test];
+        let mut own = serde_json::to_value(&self.settings)?;
+        own["data"] = json!({"classes": self.sets.names(), "photos": splits.map(|split| split.samples.len())});
+        own["imgsz"] = json!(self.size.to_string());
+        own["model_scale"] = json!(scale);
+        own["device"] = json!(self.resources.arithmetic(self.settings.amp)?);
+        let text = format!("{own:#}\n");
+        if file.symlink_metadata().is_err() {
+            return write_atomically(file, text.as_bytes(), false);
+        }
+        let read = || -> Result<Value> { Ok(serde_json::from_slice(&std::fs::read(file)?)?) };
+        let found = read().with_context(|| format!("cannot read {}", file.display()))?;
+        match own.as_object().into_iter().flatten().find(|&(name, value)| found[name] != *value) {
+            Some((name, value)) => bail!(contradiction(&name.replace('_', "-"), value, &found[name])),
+            None => Ok(()),
+        }
     }
 }

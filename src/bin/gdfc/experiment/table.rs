@@ -10,8 +10,20 @@ use super::studies::{Row, Study};
 use crate::files::csv_lines;
 
 const FIGURES: [&str; 4] = ["precision", "recall", "map50", "map50_95"];
-const HEADER: [&str; 10] =
-    ["", "P", "R", "mAP50", "mAP50-95", "mAP50 gain", "mAP50-95 gain", "M parameters", "GFLOPs", "FPS"];
+const HEADER: [&str; 12] = [
+    "",
+    "Model",
+    "Threshold",
+    "P",
+    "R",
+    "mAP50",
+    "mAP50-95",
+    "mAP50 gain",
+    "mAP50-95 gain",
+    "M parameters",
+    "GFLOPs",
+    "FPS",
+];
 
 #[derive(Serialize)]
 pub struct Table {
@@ -25,6 +37,7 @@ struct Line {
     label: String,
     model: String,
     box_loss: BoxLoss,
+    thresholds: Vec<f32>,
     precision: Figure,
     recall: Figure,
     map50: Figure,
@@ -54,6 +67,10 @@ impl Line {
         [self.precision, self.recall, self.map50, self.map50_95]
     }
 
+    fn thresholds(&self) -> String {
+        Vec::from_iter(self.thresholds.iter().map(f32::to_string)).join(" ")
+    }
+
     fn cells(&self) -> [String; HEADER.len()] {
         let [precision, recall, map50, map50_95] = self.figures().map(|Figure { own, .. }| {
             format!("{:.3} ({:.3} to {:.3})", own.value, own.interval.low, own.interval.high)
@@ -66,7 +83,20 @@ impl Line {
         });
         let [parameters, gflops] = [self.parameters as f64 / 1e6, self.gflops].map(|size| format!("{size:.2}"));
         let fps = format!("{:.0}", self.fps);
-        [self.label.clone(), precision, recall, map50, map50_95, gain50, gain50_95, parameters, gflops, fps]
+        [
+            self.label.clone(),
+            self.model.clone(),
+            self.thresholds(),
+            precision,
+            recall,
+            map50,
+            map50_95,
+            gain50,
+            gain50_95,
+            parameters,
+            gflops,
+            fps,
+        ]
     }
 }
 
@@ -88,6 +118,7 @@ impl Table {
                 label: row.label.clone(),
                 model: row.variant.architecture.to_string(),
                 box_loss: row.variant.box_loss,
+                thresholds: scored.thresholds.clone(),
                 precision,
                 recall,
                 map50,
@@ -109,7 +140,7 @@ impl Table {
     pub fn csv(&self) -> Result<Vec<u8>> {
         let parts = ["", "_low", "_high", "_gain", "_gain_low", "_gain_high"];
         let figures = FIGURES.iter().flat_map(|figure| parts.map(|part| format!("{figure}{part}")));
-        let header = ["row", "model", "box_loss", "parameters", "gflops", "fps"].map(String::from);
+        let header = ["row", "model", "box_loss", "thresholds", "parameters", "gflops", "fps"].map(String::from);
         let row = |line: &Line| {
             let loss = format!("{:?}", line.box_loss).to_lowercase();
             let sizes = [line.parameters as f64, line.gflops, line.fps].map(|size| size.to_string());
@@ -118,7 +149,11 @@ impl Table {
                 let numbers = estimate.map(|Estimate { value, interval }| [value, interval.low, interval.high]);
                 numbers.map(|numbers| numbers.map(|number| number.to_string())).unwrap_or_default()
             });
-            [line.label.clone(), line.model.clone(), loss].into_iter().chain(sizes).chain(numbers).collect()
+            [line.label.clone(), line.model.clone(), loss, line.thresholds()]
+                .into_iter()
+                .chain(sizes)
+                .chain(numbers)
+                .collect()
         };
         csv_lines([header.into_iter().chain(figures).collect()].into_iter().chain(self.rows.iter().map(row)))
     }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use gdfc::{Detections, Detector, DetectorOptions, Device, Frame, Model, Photo, PixelFormat, Tiling};
 
 use super::arrivals::{Arrivals, Keep, RawFrame};
@@ -24,39 +24,13 @@ pub struct PipeOptions {
     #[arg(long, value_name = "N", value_parser = count_up_to(Frame::MAX_SIDE))]
     height: Option<usize>,
 
-    /// How its bytes give its colours. FFmpeg's rgb24, bgr24 and gray are understood too
+    /// rgb, bgr, rgba, bgra, grey or nv12. FFmpeg's rgb24, bgr24 and gray are understood too
     #[arg(long, value_name = "FORMAT")]
-    pixel_format: Option<FormatName>,
+    pixel_format: Option<PixelFormat>,
 
     /// Which frames to detect in when they come too fast [default: every]
     #[arg(long, value_name = "WHICH")]
     keep: Option<Keep>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum FormatName {
-    #[value(alias = "rgb24")]
-    Rgb,
-    #[value(alias = "bgr24")]
-    Bgr,
-    Rgba,
-    Bgra,
-    #[value(alias = "gray")]
-    Grey,
-    Nv12,
-}
-
-impl From<FormatName> for PixelFormat {
-    fn from(name: FormatName) -> Self {
-        match name {
-            FormatName::Rgb => Self::Rgb,
-            FormatName::Bgr => Self::Bgr,
-            FormatName::Rgba => Self::Rgba,
-            FormatName::Bgra => Self::Bgra,
-            FormatName::Grey => Self::Grey,
-            FormatName::Nv12 => Self::Nv12,
-        }
-    }
 }
 
 impl PipeOptions {
@@ -82,7 +56,7 @@ impl PipeOptions {
         ] {
             ensure!(holds, WrongUsage(refusal.into()));
         }
-        Ok(Pipe { width, height, format: format.into(), keep, batch })
+        Ok(Pipe { width, height, format, keep, batch })
     }
 }
 

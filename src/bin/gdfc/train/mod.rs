@@ -146,6 +146,11 @@ impl Train {
         if !self.overwrite {
             folder::ensure_unused(&self.out)?;
         }
+        if let Some(file) = self.weights.as_ref().and_then(|file| file.canonicalize().ok()) {
+            let is_own =
+                folder::FILES.iter().any(|name| self.out.join(name).canonicalize().is_ok_and(|own| own == file));
+            ensure!(!is_own, WrongUsage("the run would replace its own --weights: choose another --out".into()));
+        }
         let settings = self.recipe.over(&Settings::default())?;
         let fresh = |architecture, size| Start::fresh(architecture, sets.names(), size, settings.seed);
         let start = match (&self.weights, self.model) {
@@ -172,6 +177,7 @@ impl Train {
             model.image_size()
         ));
         start.carried.iter().for_each(|carried| session::list(carried, classes));
+        session::warn_of_frozen_noise(start.carried.as_ref(), &settings.freeze);
         let resources = self.resources(self.device.resolve()?);
         Ok(Trainer::new(&start, sets, &settings, &resources, &mut |progress| monitor.watch(progress))?)
     }

@@ -76,6 +76,16 @@ pub fn introduce(trainer: &Trainer) {
     ));
 }
 
+pub fn warn_of_frozen_noise(carried: Option<&Carried>, frozen: &[usize]) {
+    let is_fresh = |layer: &&usize| {
+        carried.is_none_or(|carried| carried.fresh.iter().any(|name| block_of(name) == format!("model.{layer}")))
+    };
+    let layers = Vec::from_iter(frozen.iter().filter(is_fresh).map(usize::to_string)).join(", ");
+    if !layers.is_empty() {
+        terminal::note(format_args!("warning: --freeze keeps untrained weights from learning, in layers {layers}"));
+    }
+}
+
 /// By layer, in their order.
 pub fn list(carried: &Carried, classes: usize) {
     let mut layers = BTreeMap::<_, [usize; 2]>::new();
