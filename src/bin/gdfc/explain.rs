@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use gdfc::explain::{ExplainOptions, HeatMap};
-use gdfc::{Architecture, ImageSize, Model, Photo, Thresholds};
+use gdfc::{ImageSize, Model, Photo, Thresholds};
 use serde_json::json;
 
 use crate::files::{ReportOptions, ensure_free, write_atomically};
-use crate::options::{DeviceOptions, WrongUsage, trained_model};
+use crate::options::{DeviceOptions, TrainedOptions, WrongUsage};
 use crate::terminal::{self, printable};
 
 /// Draw a HiResCAM heat map of where a model finds a class in a photo
@@ -19,17 +19,8 @@ use crate::terminal::{self, printable};
 pub struct Explain {
     photo: PathBuf,
 
-    /// The model's file [default: the shipped model]
-    #[arg(long, value_name = "FILE")]
-    weights: Option<PathBuf>,
-
-    /// Fail unless the weights are of this architecture, such as gdfc-yolo-s
-    #[arg(long, value_name = "NAME")]
-    model: Option<Architecture>,
-
-    /// The network's input: 640, or height by width as 384x640, in multiples of 32 [default: the weights', else 640]
-    #[arg(long, value_name = "SIZE")]
-    imgsz: Option<ImageSize>,
+    #[command(flatten)]
+    model: TrainedOptions,
 
     /// A class's name or number [default: the one with the best score]
     #[arg(long)]
@@ -59,8 +50,8 @@ impl Explain {
     pub fn run(self) -> Result<()> {
         let thresholds = Thresholds { confidence: self.conf, ..Thresholds::default() };
         thresholds.check().map_err(|error| WrongUsage(error.to_string()))?;
-        let model = trained_model(self.weights.as_deref(), self.model, None)?;
-        let size = self.imgsz.unwrap_or(model.image_size());
+        let model = self.model.load()?;
+        let size = self.model.imgsz.unwrap_or(model.image_size());
         let options = ExplainOptions {
             class: self.class.as_deref().map(|class| find_class(class, model.names())).transpose()?,
             layers: find_layers(&self.layer, &model, size)?,

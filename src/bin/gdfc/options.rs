@@ -66,6 +66,28 @@ impl ModelOptions {
     }
 }
 
+/// Picks one model, for commands that need trained weights.
+#[derive(Args)]
+pub struct TrainedOptions {
+    /// A safetensors file or an Ultralytics .pt [default: the shipped model]
+    #[arg(long, value_name = "FILE")]
+    weights: Option<PathBuf>,
+
+    /// Fail unless the weights are of this architecture, such as gdfc-yolo-s
+    #[arg(long, value_name = "NAME")]
+    model: Option<Architecture>,
+
+    /// The network's input: 640, or height by width as 384x640, in multiples of 32 [default: the weights', else 640]
+    #[arg(long, value_name = "SIZE")]
+    pub imgsz: Option<ImageSize>,
+}
+
+impl TrainedOptions {
+    pub fn load(&self) -> Result<Model> {
+        trained_model(self.weights.as_deref(), self.model, None)
+    }
+}
+
 pub fn seeded_model(architecture: Architecture, classes: Option<usize>) -> Result<Model> {
     Ok(Model::seeded(architecture, classes.unwrap_or(SEEDED_CLASSES))?)
 }

@@ -16,9 +16,9 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use gdfc::overlap::{in_batches, overlap, workers};
 use gdfc::score::default_options;
-use gdfc::{Architecture, Detections, DetectorOptions, Detectors, ImageSize, Model, Photo, Runner, Thresholds, Tiling};
+use gdfc::{Detections, DetectorOptions, Detectors, Model, Photo, Runner, Thresholds, Tiling};
 
-use crate::options::{DeviceOptions, ThresholdOptions, TileOptions, WrongUsage, count_up_to, trained_model};
+use crate::options::{DeviceOptions, ThresholdOptions, TileOptions, TrainedOptions, WrongUsage, count_up_to};
 use crate::terminal::{self, ClosedPipe, printable};
 use listing::{Format, Listing};
 use outputs::{OutputOptions, Saved};
@@ -38,17 +38,8 @@ pub struct Predict {
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<PathBuf>,
 
-    /// A safetensors file or an Ultralytics .pt [default: the shipped model]
-    #[arg(long, value_name = "FILE")]
-    weights: Option<PathBuf>,
-
-    /// Fail unless the weights are of this architecture, such as gdfc-yolo-s
-    #[arg(long, value_name = "NAME")]
-    model: Option<Architecture>,
-
-    /// The network's input: 640, or height by width as 384x640, in multiples of 32 [default: the weights', else 640]
-    #[arg(long, value_name = "SIZE")]
-    imgsz: Option<ImageSize>,
+    #[command(flatten)]
+    model: TrainedOptions,
 
     /// Photos, frames or tiles that go through the network at once [default: 1, or 16 tiles on a GPU]
     #[arg(long, value_name = "N", value_parser = count_up_to(Runner::MAX_BATCH))]
@@ -106,7 +97,7 @@ struct Tally {
 impl Predict {
     pub fn run(self) -> Result<()> {
         let (thresholds, tiling) = (self.thresholds.checked()?, self.tiles.checked()?);
-        let model = || trained_model(self.weights.as_deref(), self.model, None);
+        let model = || self.model.load();
         if !self.sources.iter().any(|source| source.as_os_str() == "-") {
             self.pipe.ensure_unused()?;
             return self.run_on_photos(&model()?, thresholds, tiling);
@@ -123,7 +114,7 @@ impl Predict {
     fn detector_options(&self, thresholds: Thresholds, tiling: Option<Tiling>) -> Result<DetectorOptions> {
         let device = self.device.resolve()?;
         let batch = self.batch.unwrap_or(if tiling.is_some() { default_options(device).batch } else { 1 });
-        Ok(DetectorOptions { device, image_size: self.imgsz, batch, threads: self.device.threads, thresholds })
+        Ok(DetectorOptions { device, image_size: self.model.imgsz, batch, threads: self.device.threads, thresholds })
     }
 
     fn run_on_photos(&self, model: &Model, thresholds: Thresholds, tiling: Option<Tiling>) -> Result<()> {

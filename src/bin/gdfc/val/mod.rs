@@ -13,12 +13,12 @@ use clap::Args;
 use gdfc::data::{DataSet, Fault, Loaded, Sample};
 use gdfc::overlap::{overlap, workers};
 use gdfc::score::{Outcome, Scores, default_options, find_all};
-use gdfc::{Architecture, DetectorOptions, Detectors, ImageSize, Runner, Thresholds};
+use gdfc::{DetectorOptions, Detectors, Runner, Thresholds};
 
 use crate::data::faults::Faults;
 use crate::data::prepare_report;
 use crate::files::ReportOptions;
-use crate::options::{DeviceOptions, ThresholdOptions, TileOptions, WrongUsage, count_up_to, trained_model};
+use crate::options::{DeviceOptions, ThresholdOptions, TileOptions, TrainedOptions, WrongUsage, count_up_to};
 use crate::terminal;
 use report::Report;
 
@@ -49,17 +49,8 @@ pub struct Val {
     #[arg(long, value_name = "NAME")]
     split: Option<String>,
 
-    /// The model's file [default: the shipped model]
-    #[arg(long, value_name = "FILE")]
-    weights: Option<PathBuf>,
-
-    /// Fail unless the weights are of this architecture, such as gdfc-yolo-s
-    #[arg(long, value_name = "NAME")]
-    model: Option<Architecture>,
-
-    /// The network's input: 640, or height by width as 384x640, in multiples of 32 [default: the weights', else 640]
-    #[arg(long, value_name = "SIZE")]
-    imgsz: Option<ImageSize>,
+    #[command(flatten)]
+    model: TrainedOptions,
 
     /// Photos or tiles that go through the network at once [default: 16 on a GPU, else 1]
     #[arg(long, value_name = "N", value_parser = count_up_to(Runner::MAX_BATCH))]
@@ -105,14 +96,14 @@ impl Val {
             WrongUsage(format!("--report-conf must lie between --conf, {}, and 1", thresholds.confidence))
         );
         let tiling = self.tiles.checked()?;
-        let model = trained_model(self.weights.as_deref(), self.model, None)?;
+        let model = self.model.load()?;
         let mut set = DataSet::open_split(&self.data, self.split.as_deref())?;
         set.adopt_names(model.names())?;
         prepare_report(&self.report, &set, &FILES)?;
 
         let (split, device, threads) = (&set.splits[0], self.device.resolve()?, self.device.threads);
         let batch = self.batch.unwrap_or(default_options(device).batch);
-        let options = DetectorOptions { device, image_size: self.imgsz, batch, threads, thresholds };
+        let options = DetectorOptions { device, image_size: self.model.imgsz, batch, threads, thresholds };
         let detectors = Detectors::with_tiling(&model, options, split.samples.len(), tiling)?;
 
         let (start, mut faults) = (Instant::now(), set.faults.clone());
