@@ -62,8 +62,13 @@ def open_vino(problem: Problem) -> Run:
     if (threads := compiled.get_property("INFERENCE_NUM_THREADS")) != problem.threads:
         raise RuntimeError(f"it takes {threads} threads, not {problem.threads}")
     request = compiled.create_infer_request()
-    request.set_input_tensor(openvino.Tensor(problem.input.numpy(), shared_memory=True))
-    return lambda: request.infer(share_outputs=True).to_tuple()
+    images = problem.input.numpy()
+    request.set_input_tensor(openvino.Tensor(images, shared_memory=True))
+
+    def run(_must_outlive_the_request: object = images) -> Sequence[Any]:
+        return tuple(request.infer(share_outputs=True).to_tuple())
+
+    return run
 
 
 def tensor_rt(problem: Problem) -> Run:

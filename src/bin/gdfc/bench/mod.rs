@@ -119,7 +119,7 @@ pub struct Bench {
     report: ReportOptions,
 
     /// Share each network's tensors with another program, and time the turns that it asks for, as benches/peers does
-    #[arg(long, conflicts_with_all = ["source", "fps", "conf", "iou", "max_det", "compare", "out"])]
+    #[arg(long, conflicts_with_all = ["fps", "conf", "iou", "max_det", "compare", "out"])]
     #[arg(conflicts_with_all = ["iterations", "duration", "warmup"])]
     lockstep: bool,
 
