@@ -1,8 +1,10 @@
-"""What a call through C or Python adds to a frame. It fails if a median is 20 microseconds or more.
+"""What a call through C or Python adds to a frame. It fails if a call's median is 20 microseconds or more.
 
 Each result says how long the engine took, and that is taken from the time of the same call. So noise in the network's
 time cancels, and the wrappers still meet the caches as the network leaves them. On the CPU it leaves them
 cold, which is most of the cost; --imgsz 32 shows the wrappers with warmer ones.
+
+Python makes each NumPy array when it is first read, so a third row shows the call with those reads.
 
 Example: python benches/calls/measure.py --prefix ~/.local --device cpu
 """
@@ -72,7 +74,7 @@ def main() -> None:
             whole, engine, found = samples[WARM_UP:].T
             median, p99 = np.percentile((whole - engine) * 1e6, [50, 99])
             print(f"{language:34}{found.min():6.0f}{np.median(engine) * 1e6:10.0f}{median:10.2f}{p99:10.2f}")
-            medians.append(median)
+            medians += [] if "reading" in language else [median]
     if max(medians) >= LIMIT_MICROSECONDS:
         sys.exit(f"a median is not under {LIMIT_MICROSECONDS} microseconds")
 

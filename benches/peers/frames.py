@@ -18,14 +18,15 @@ def around(network: Run, problem: Problem) -> Run:
     facts, photo, images = problem.case.facts, problem.photo.byte().numpy(), problem.input.numpy()
     left, top, width, height = placement(photo, facts["imgsz"])
     canvas, sides = np.full((*facts["imgsz"], 3), 114, np.uint8), np.array([photo.shape[1], photo.shape[0]] * 2)
+    limits = facts["settings"]
     cv2.setNumThreads(problem.threads)
 
     def select(boxes: Any, scores: Any) -> Any:
         # Far quicker than a maximum along each short row.
-        anchors = np.unique(np.flatnonzero(scores > facts["conf"]) // scores.shape[1])
+        anchors = np.unique(np.flatnonzero(scores > limits["conf"]) // scores.shape[1])
         boxes, classes, best = boxes[anchors], scores[anchors].argmax(1), scores[anchors].max(1)
         rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
-        kept = np.array(cv2.dnn.NMSBoxesBatched(rectangles, best, classes, 0, facts["iou"]), int)[: facts["max_det"]]
+        kept = np.array(cv2.dnn.NMSBoxesBatched(rectangles, best, classes, 0, limits["iou"]), int)[: limits["max_det"]]
         shares = ((boxes[kept] - [left, top] * 2) / ([width, height] * 2)).clip(0, 1)
         return np.column_stack([classes[kept], best[kept], shares * sides])
 
