@@ -1,5 +1,6 @@
 //! Turns steps into launches, and keeps what a profile shows of each.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,9 @@ pub struct Launch {
     step: Step,
     absorbed: Vec<Step>,
 }
+
+/// A launch's description, and the ops that run it.
+type Compiled = (LaunchInfo, Vec<Box<dyn Op>>);
 
 impl Launch {
     pub fn all(mut steps: Vec<Step>) -> Vec<Self> {
@@ -56,8 +60,19 @@ impl Launch {
         all
     }
 
-    /// Its description, and the ops that run it.
-    pub fn compile(mut self, setup: &mut Setup, batch: usize, head: Head) -> Result<(LaunchInfo, Vec<Box<dyn Op>>)> {
+    fn weights(&self) -> usize {
+        self.steps().map(|step| filter_weights(&step.work)).sum()
+    }
+
+    /// Packs the largest filters first, so that smaller ones reuse the memory that those leave.
+    pub fn compile_all(launches: Vec<Self>, setup: &mut Setup, batch: usize, head: Head) -> Result<Vec<Compiled>> {
+        let mut numbered = Vec::from_iter(launches.into_iter().enumerate());
+        numbered.sort_by_key(|(_, launch)| std::cmp::Reverse(launch.weights()));
+        let compiled = numbered.into_iter().map(|(index, launch)| Ok((index, launch.compile(setup, batch, head)?)));
+        Ok(compiled.collect::<Result<BTreeMap<_, _>>>()?.into_values().collect())
+    }
+
+    fn compile(mut self, setup: &mut Setup, batch: usize, head: Head) -> Result<Compiled> {
         let maps = self.access().distinct_views().into_iter().map(|view| setup.shape(view).elements()).sum::<usize>();
         let (shape, decoded) = match &self.step.work {
             Work::Decode(level) => {
@@ -70,7 +85,7 @@ impl Launch {
             layers: self.steps().flat_map(|step| step.layers.clone()).collect(),
             shape,
             flops: batch as u64 * self.steps().map(|step| step.flops).sum::<u64>(),
-            weight_bytes: bytes(self.steps().map(|step| filter_weights(&step.work)).sum()),
+            weight_bytes: bytes(self.weights()),
             skips_weak_boxes: matches!(self.step.work, Work::Decode(_)),
             ..bare("", batch * (maps + decoded))
         };

@@ -86,8 +86,7 @@ impl CpuBackend {
         let input_shape = buffers[input.buffer];
         let scratch = letterbox::scratch(input_shape.width);
         let mut setup = Setup { isa, threads, buffers: &buffers, staging: 0, scratch };
-        let compiled = launches.into_iter().map(|launch| launch.compile(&mut setup, batch, head));
-        let (network, ops) = compiled.collect::<Result<(Vec<_>, Vec<_>)>>()?;
+        let (network, ops) = Launch::compile_all(launches, &mut setup, batch, head)?.into_iter().unzip();
         let takes_frames = head.anchors > 0 && input.channels == IMAGE_CHANNELS;
         let ledger = Ledger::new(network, takes_frames.then(|| launch::ends(input_shape, head, batch)));
         let (team, staging) = (Team::new(threads, setup.scratch)?, Floats::zeroed(setup.staging)?);
