@@ -7,7 +7,6 @@ mod studies;
 mod table;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
@@ -15,14 +14,15 @@ use gdfc::ImageSize;
 use gdfc::data::{DataSet, Fault, Split};
 use gdfc::gradient::BoxLoss;
 use gdfc::score::COVERAGE;
-use gdfc::train::{Best, Resources, Sets, Settings};
+use gdfc::train::{Best, Sets, Settings};
 use serde_json::json;
 
 use crate::data::ensure_outside;
 use crate::data::faults::Faults;
 use crate::files::write_atomically;
-use crate::options::{DeviceOptions, WrongUsage, count_up_to};
+use crate::options::{WrongUsage, count_up_to};
 use crate::terminal::{self, printable};
+use crate::train::Means;
 use crate::train::monitor::{Monitor, Stop};
 use crate::train::recipe::Recipe;
 use measure::{RESAMPLES, Scored};
@@ -73,16 +73,8 @@ pub struct Experiment {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = count_up_to(MOST_SEEDS))]
     seeds: usize,
 
-    /// Stop after this many hours, in a way that can be resumed
-    #[arg(long, value_name = "HOURS", value_parser = crate::train::hours)]
-    time: Option<Duration>,
-
-    /// As for gdfc train
-    #[arg(long, value_name = "GB", default_value = "ram", value_parser = crate::train::cache)]
-    cache: crate::train::Cache,
-
     #[command(flatten)]
-    device: DeviceOptions,
+    means: Means,
 
     /// Print JSON
     #[arg(long)]
@@ -127,7 +119,7 @@ impl Experiment {
             let is_free = (self.resume && self.out.join(BUDGET).is_file()) || path.symlink_metadata().is_err();
             ensure!(is_free, "{} exists already: choose another --out, or --resume its experiment", path.display());
         }
-        let resources = Resources { device: self.device.resolve()?, threads: self.device.threads, cache: self.cache.0 };
+        let resources = self.means.resources(self.means.device.resolve()?);
         let budget = Budget { sets, size: self.imgsz, settings, resources };
         variants().try_for_each(|variant| budget.check(variant))?;
         let split = &test.splits[0];
@@ -135,7 +127,7 @@ impl Experiment {
         ensure!(has_box, "the split {} has no labelled box to score against", printable(&split.name));
         budget.record(&self.out.join(BUDGET), self.model_scale.as_deref(), split)?;
 
-        let (monitor, faults) = (Monitor::new(self.time)?, [Vec::new(), test.faults.clone()]);
+        let (monitor, faults) = (Monitor::new(self.means.time)?, [Vec::new(), test.faults.clone()]);
         let mut progress = Progress { budget, split, monitor, scored: Vec::new(), faults };
         let mut tables = Vec::new();
         for (study, rows) in &studies {

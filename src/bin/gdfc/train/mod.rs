@@ -59,16 +59,8 @@ pub struct Train {
     #[arg(long, conflicts_with = "resume")]
     overwrite: bool,
 
-    /// Stop after this many hours, in a way that can be resumed
-    #[arg(long, value_name = "HOURS", value_parser = hours)]
-    time: Option<Duration>,
-
-    /// Gigabytes of decoded photos to keep; the rest stream from disk. ram takes half of the free memory, false none
-    #[arg(long, value_name = "GB", default_value = "ram", value_parser = cache)]
-    cache: Cache,
-
     #[command(flatten)]
-    device: DeviceOptions,
+    means: Means,
 
     /// Print JSON
     #[arg(long)]
@@ -76,6 +68,27 @@ pub struct Train {
 
     #[command(flatten)]
     recipe: Recipe,
+}
+
+/// What a run may use of the machine. Of these, only the device changes a result.
+#[derive(Args)]
+pub struct Means {
+    /// Stop after this many hours, in a way that can be resumed
+    #[arg(long, value_name = "HOURS", value_parser = hours)]
+    pub time: Option<Duration>,
+
+    /// Gigabytes of decoded photos to keep; the rest stream from disk. ram takes half of the free memory, false none
+    #[arg(long, value_name = "GB", default_value = "ram", value_parser = cache)]
+    cache: Cache,
+
+    #[command(flatten)]
+    pub device: DeviceOptions,
+}
+
+impl Means {
+    pub fn resources(&self, device: Device) -> Resources {
+        Resources { device, threads: self.device.threads, cache: self.cache.0 }
+    }
 }
 
 /// As [`Resources::cache`].
@@ -93,7 +106,7 @@ pub fn cache(text: &str) -> Result<Cache> {
     }))
 }
 
-pub fn hours(text: &str) -> Result<Duration> {
+fn hours(text: &str) -> Result<Duration> {
     let time = Duration::try_from_secs_f64(finite(text)? * 3600.0).ok().filter(|time| !time.is_zero());
     time.context("it is a number of hours over 0")
 }
@@ -115,7 +128,7 @@ impl Train {
         let nothing_to_resume = || format!("{} holds no checkpoint to resume", self.out.display());
         ensure!(given_sets.is_some() || self.out.is_dir(), nothing_to_resume());
         let folder = Folder::take(&self.out)?;
-        let mut monitor = Monitor::new(self.time)?;
+        let mut monitor = Monitor::new(self.means.time)?;
         let trainer = match if self.resume { folder::checkpoint_in(&self.out)? } else { None } {
             Some(checkpoint) => self.resume(&checkpoint, given_sets, &mut monitor),
             None => self.begin(&given_sets.with_context(nothing_to_resume)?, &mut monitor),
@@ -136,10 +149,6 @@ impl Train {
             terminal::note(format_args!("the time is up; {how}"));
         }
         faults.ensure_no_errors().and(printed)
-    }
-
-    fn resources(&self, device: Device) -> Resources {
-        Resources { device, threads: self.device.threads, cache: self.cache.0 }
     }
 
     fn begin(&self, sets: &Sets, monitor: &mut Monitor) -> Result<Trainer> {
@@ -178,7 +187,7 @@ impl Train {
         ));
         start.carried.iter().for_each(|carried| session::list(carried, classes));
         session::warn_of_frozen_noise(start.carried.as_ref(), &settings.freeze);
-        let resources = self.resources(self.device.resolve()?);
+        let resources = self.means.resources(self.means.device.resolve()?);
         Ok(Trainer::new(&start, sets, &settings, &resources, &mut |progress| monitor.watch(progress))?)
     }
 
@@ -197,8 +206,8 @@ impl Train {
         }
         let moved = "cannot open the run's set; if it has moved, give --data";
         let sets = sets.map_or_else(|| Sets::open(checkpoint.data()).context(moved), Ok)?;
-        let stays_on_cpu = self.device.device == Device::Auto && checkpoint.arithmetic().starts_with("cpu");
-        let resources = self.resources(if stays_on_cpu { Device::Cpu } else { self.device.resolve()? });
+        let stays_on_cpu = self.means.device.device == Device::Auto && checkpoint.arithmetic().starts_with("cpu");
+        let resources = self.means.resources(if stays_on_cpu { Device::Cpu } else { self.means.device.resolve()? });
 
         let mut trainer = Trainer::resume(checkpoint, &sets, &resources, &mut |progress| monitor.watch(progress))?;
         monitor.clear();
