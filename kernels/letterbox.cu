@@ -1,7 +1,7 @@
 // Letterbox: resizes each frame as OpenCV's INTER_LINEAR does, centres it on grey and scales it.
 //
 // Data     Bytes in any pixel order, or NV12, to f16 pixels of red, green, blue and zero. The taps come with the frame,
-//          from src/detect/letterbox.rs, so frames may change size under a fixed graph and both back ends agree to the
+//          from src/frame/letterbox.rs, so frames may change size under a fixed graph and both back ends agree to the
 //          byte.
 // Work     A thread owns a few rows of one column. Two neighbouring source pixels are at most 8 bytes, which it cuts
 //          out of two aligned words. NV12 goes byte by byte, and so does a frame in the caller's own memory, where a
@@ -39,7 +39,7 @@ DEVICE Sums sum_words(const UploadedFrame& frame, const ResizeTap& column, u32 r
   return sums;
 }
 
-// As `yuv_to_rgb` in src/detect/frame.rs.
+// As `yuv_to_rgb` in src/frame/mod.rs.
 DEVICE void yuv_to_rgb(int (&values)[3]) {
   const int luma = max(values[0] - 16, 0) * 1220542 + (1 << 19), u = values[1] - 128, v = values[2] - 128;
   const int chroma[] = {1673527 * v, -852492 * v - 409993 * u, 2116026 * u};

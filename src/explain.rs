@@ -5,11 +5,11 @@
 
 use image::{Rgb, RgbImage};
 
-use crate::detect::letterbox::{Axis, Letterbox};
 use crate::error::require;
+use crate::frame::letterbox::{Axis, Letterbox};
+use crate::frame::plain::network_input;
 use crate::gradient::{Differentiator, DifferentiatorOptions};
 use crate::graph::{Graph, Shape, block_of};
-use crate::verify::plain::network_input;
 use crate::{Device, Error, FeatureMap, ImageSize, Model, Photo, Result, Thresholds};
 
 #[derive(Clone, Debug)]

@@ -14,22 +14,24 @@
 //! # Ok::<(), gdfc::Error>(())
 //! ```
 
+#[cfg(feature = "train")]
+mod autodiff;
 mod backend;
-mod ceilings;
+mod boxes;
 mod cpu;
 pub mod cuda;
 #[cfg(feature = "data")]
 pub mod data;
-mod detect;
-mod device;
+mod detector;
+mod dispatch;
 mod error;
 #[cfg(feature = "train")]
 pub mod explain;
 mod file;
+mod frame;
 #[cfg(feature = "train")]
 pub mod gradient;
 pub mod graph;
-mod launch;
 mod model;
 pub mod models;
 pub mod overlap;
@@ -45,15 +47,14 @@ pub mod train;
 pub mod verify;
 pub mod weights;
 
-pub use backend::{Memory, Predictions};
-pub use ceilings::Ceilings;
-pub use detect::{Detection, Detections, Detector, DetectorOptions, Frame, ImageSize, PixelFormat, Thresholds};
-pub use device::Device;
+pub use backend::{Ceilings, Device, FrameTimes, GpuLaunch, LaunchInfo, Memory, Predictions, RunnerOptions};
+pub use boxes::{Detection, Detections, Thresholds};
+pub use detector::{Detector, DetectorOptions};
 pub use error::{Error, Result};
-pub use launch::{FrameTimes, GpuLaunch, LaunchInfo};
+pub use frame::{Frame, ImageSize, PixelFormat};
 pub use model::Model;
 pub use models::Architecture;
 #[cfg(feature = "photos")]
 pub use photo::{Detectors, Found, Photo};
-pub use runner::{FeatureMap, Runner, RunnerOptions};
+pub use runner::{FeatureMap, Runner};
 pub use tile::Tiling;

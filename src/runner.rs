@@ -2,45 +2,12 @@
 
 use std::time::Duration;
 
-use crate::backend::{Backend, Job};
+use crate::backend::{self, Backend, Job, check_batch, check_threads};
 use crate::error::require;
 use crate::graph::{Graph, Shape};
 use crate::plan::{Plan, Tap};
 use crate::weights::Weights;
-use crate::{Device, Error, LaunchInfo, Memory, Predictions, Result, cpu, cuda};
-
-#[derive(Clone, Copy, Debug)]
-pub struct RunnerOptions {
-    pub device: Device,
-    /// Images a run, 1 to [`Runner::MAX_BATCH`].
-    pub batch: usize,
-    /// For the CPU path. `None` takes one a core.
-    pub threads: Option<usize>,
-    pub memory: Memory,
-    /// On a GPU, launches kernels one by one rather than as a graph. It is slower, and suits profilers.
-    pub plain_launches: bool,
-    /// On a GPU, gives each layer a launch of its own, so that [`Runner::layer`] can read it. It is slower.
-    pub unfused: bool,
-}
-
-impl Default for RunnerOptions {
-    fn default() -> Self {
-        Self {
-            device: Device::Auto,
-            batch: 1,
-            threads: None,
-            memory: Memory::Arena,
-            plain_launches: false,
-            unfused: false,
-        }
-    }
-}
-
-pub(crate) fn check_threads(threads: Option<usize>) -> Result<()> {
-    let sensible = threads.is_none_or(|threads| (1..=Runner::MAX_THREADS).contains(&threads));
-    require!(sensible, "the thread count is 1 to {}", Runner::MAX_THREADS);
-    Ok(())
-}
+use crate::{Error, LaunchInfo, Memory, Predictions, Result, RunnerOptions, dispatch};
 
 /// One layer's output for a whole batch.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,35 +30,26 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub const MAX_BATCH: usize = 1024;
-    pub const MAX_THREADS: usize = 1024;
+    pub const MAX_BATCH: usize = backend::MAX_BATCH;
+    pub const MAX_THREADS: usize = backend::MAX_THREADS;
     pub const MAX_REPEATS: usize = 10_000;
 
     pub fn new(graph: &Graph, weights: &Weights, options: &RunnerOptions) -> Result<Self> {
-        let RunnerOptions { batch, threads, memory, .. } = *options;
-        Self::check_batch(batch)?;
-        check_threads(threads)?;
+        check_batch(options.batch)?;
+        check_threads(options.threads)?;
 
-        let (device, _) = options.device.resolve()?;
+        let options = RunnerOptions { device: options.device.resolve()?.0, ..*options };
         let plan = Plan::new(graph, weights)?;
         Ok(Self {
-            options: RunnerOptions { device, ..*options },
+            options,
             input: graph.nodes()[0].shape,
             stored_input_channels: plan.input.channels,
             taps: plan.taps.clone(),
             decodes: plan.head.is_some(),
             has_input: false,
             has_run: false,
-            backend: match device {
-                Device::Cuda(ordinal) => Box::new(cuda::CudaBackend::new(plan, options, ordinal)?),
-                _ => Box::new(cpu::CpuBackend::new(plan, batch, memory, threads)?),
-            },
+            backend: dispatch::compile_plan(plan, &options)?,
         })
-    }
-
-    pub(crate) fn check_batch(batch: usize) -> Result<()> {
-        require!((1..=Self::MAX_BATCH).contains(&batch), "a batch has 1 to {} images, not {batch}", Self::MAX_BATCH);
-        Ok(())
     }
 
     /// As given, with the device resolved.

@@ -7,7 +7,7 @@ use super::raw::Team;
 use super::simd::*;
 use super::storage::Floats;
 use super::thread_count;
-use crate::ceilings::best_rate;
+use crate::backend::best_rate;
 use crate::{Ceilings, Result};
 
 /// Enough independent sums to hide a multiply-add's latency, and few enough for AVX2's registers.

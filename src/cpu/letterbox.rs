@@ -3,8 +3,8 @@
 use super::raw::{MatrixMut, Team};
 use super::simd::*;
 use crate::Frame;
-use crate::detect::frame::yuv_to_rgb;
-use crate::detect::letterbox::{Letterbox, PADDING, Tap, blend_rows};
+use crate::frame::letterbox::{Letterbox, PADDING, Tap, blend_rows};
+use crate::frame::yuv_to_rgb;
 use crate::plan::IMAGE_CHANNELS;
 
 const TASK_ROWS: usize = 16;

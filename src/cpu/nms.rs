@@ -3,8 +3,8 @@
 use super::decode::{Anchors, Best};
 use crate::Detection;
 use crate::backend::Found;
-use crate::detect::bounds::iou;
-use crate::detect::selection::Selection;
+use crate::boxes::bounds::iou;
+use crate::boxes::selection::Selection;
 
 /// `candidates` is working memory with room for every anchor.
 pub fn suppress(anchors: &Anchors, selection: &Selection, candidates: &mut Vec<usize>, found: &mut Found) {

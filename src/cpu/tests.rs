@@ -1,7 +1,7 @@
 //! What holds of the back end as a whole. Each op is compared with PyTorch in the crate's `tests` folder.
 
 use super::*;
-use crate::detect::letterbox::{PADDING, blend_rows};
+use crate::frame::letterbox::{PADDING, blend_rows};
 use crate::weights::{Tensor, noise};
 use crate::{Detections, Error, ImageSize, Model, PixelFormat, Thresholds};
 

@@ -5,7 +5,7 @@ use half::f16;
 use super::abi::{CEILING_CHAINS, CEILING_THREADS, CHUNK, CeilingParams, MMA_FLOPS, Ptr, WARP_SIZE};
 use super::driver::{Context, DeviceMemory, KernelGraph, KernelNode, Launching, Stream};
 use super::usable_card;
-use crate::ceilings::best_rate;
+use crate::backend::best_rate;
 use crate::weights::noise;
 use crate::{Ceilings, Result};
 

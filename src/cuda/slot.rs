@@ -6,7 +6,7 @@ use super::driver::{Context, Flight, HostMemory, KernelGraph};
 use super::program::Addresses;
 use super::upload::Upload;
 use crate::backend::Findings;
-use crate::detect::selection::Selection;
+use crate::boxes::selection::Selection;
 use crate::plan::Head;
 use crate::{Detection, Result};
 

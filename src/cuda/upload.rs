@@ -7,8 +7,8 @@ use bytemuck::{Pod, Zeroable};
 use super::abi::{Ptr, ResizeTap, UploadHeader, UploadedFrame};
 use super::driver::{Context, DeviceMemory, HostMemory};
 use crate::backend::Job;
-use crate::detect::frame::{Plane, Start};
-use crate::detect::letterbox::{Letterbox, PADDING, Tap};
+use crate::frame::letterbox::{Letterbox, PADDING, Tap};
+use crate::frame::{Plane, Start};
 use crate::{Frame, Result};
 
 /// A sector of the card's memory, so that a warp's run of taps or pixels lies in as few as it can.

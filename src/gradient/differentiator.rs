@@ -1,14 +1,14 @@
 //! Takes the gradients of any graph.
 
-use super::engine::{self, Engine, Pass, Placement};
-use super::program::{Port, Program, Request};
-use super::step::Space;
+use crate::autodiff::engine::{Engine, Pass, Placement};
+use crate::autodiff::program::{Port, Program, Request};
+use crate::autodiff::step::Space;
+use crate::backend::{check_batch, check_threads};
 use crate::error::require;
 use crate::graph::Graph;
 use crate::plan::View;
-use crate::runner::check_threads;
 use crate::weights::Weights;
-use crate::{Device, FeatureMap, Memory, Result, Runner};
+use crate::{Device, FeatureMap, Memory, Result, dispatch};
 
 #[derive(Clone, Debug)]
 pub struct DifferentiatorOptions {
@@ -58,14 +58,17 @@ pub struct Differentiator {
 impl Differentiator {
     pub fn new(graph: &Graph, weights: &Weights, options: &DifferentiatorOptions) -> Result<Self> {
         let DifferentiatorOptions { device, batch, threads, memory, batch_statistics, ref watched } = *options;
-        Runner::check_batch(batch)?;
+        check_batch(batch)?;
         check_threads(threads)?;
         require!(watched.is_empty() || !batch_statistics, "watching labels needs the running statistics");
         let (input_gradient, watched) = (watched.is_empty(), watched.clone());
         let frozen = if input_gradient { Vec::new() } else { vec![String::new()] };
         let request = Request { batch, loss: None, batch_statistics, frozen, input_gradient, watched };
         let program = Program::new(graph, &request)?;
-        let engine = engine::compile(&program, Placement { device: device.resolve()?.0, threads, memory, amp: false })?;
+        let engine = dispatch::compile_program(
+            &program,
+            Placement { device: device.resolve()?.0, threads, memory, amp: false },
+        )?;
         let mut differentiator = Self { graph: graph.clone(), program, engine, ready: false };
         differentiator.set_weights(weights)?;
         Ok(differentiator)

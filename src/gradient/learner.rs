@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use super::engine::{self, Engine, Placement};
-use super::program::{Program, Request};
-use super::step::{Array, Space, Work};
-use super::{Collage, Example, Loss, LossSums, Piece, Update};
+use super::{Collage, Example, Loss, LossSums, MemoryNeed, Piece, Update};
+use crate::autodiff::engine::{Engine, Placement};
+use crate::autodiff::program::{Program, Request};
+use crate::autodiff::step::{Array, Space, Work};
+use crate::backend::{check_batch, check_threads};
 use crate::error::require;
 use crate::graph::{Graph, Shape};
-use crate::runner::check_threads;
 use crate::weights::Weights;
-use crate::{Device, Error, LaunchInfo, Memory, Result, Runner};
+use crate::{Device, Error, LaunchInfo, Memory, Result, dispatch};
 
 #[derive(Clone, Debug)]
 pub struct LearnerOptions {
@@ -65,13 +65,6 @@ impl State {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct MemoryNeed {
-    pub bytes: u64,
-    /// What a card has free. `None` for the CPU, where the caller knows best what else needs memory.
-    pub available: Option<u64>,
-}
-
 /// A detector's graph with its optimizer's state, on one device.
 pub struct Learner {
     graph: Graph,
@@ -84,7 +77,7 @@ pub struct Learner {
 
 fn prepare(graph: &Graph, options: &LearnerOptions) -> Result<(Program, Placement)> {
     let LearnerOptions { device, batch, threads, memory, amp, loss, ref frozen } = *options;
-    Runner::check_batch(batch)?;
+    check_batch(batch)?;
     check_threads(threads)?;
     require!(graph.nodes()[0].shape.channels == 3, "a learner's graph takes RGB images");
     let request =
@@ -97,7 +90,7 @@ impl Learner {
     pub fn new(graph: &Graph, weights: &Weights, options: &LearnerOptions) -> Result<Self> {
         let (program, placement) = prepare(graph, options)?;
         let Work::Score(score) = &program.steps[program.backward - 1].work else { unreachable!("it has a loss") };
-        let (sums, classes, engine) = (score.sums, score.classes, engine::compile(&program, placement)?);
+        let (sums, classes, engine) = (score.sums, score.classes, dispatch::compile_program(&program, placement)?);
         let mut learner = Self { graph: graph.clone(), program, engine, device: placement.device, sums, classes };
         learner.import(State::Parameters, weights)?;
         learner.import(State::Average, weights)?;
@@ -107,7 +100,7 @@ impl Learner {
     /// What [`Learner::new`] would allocate on its device.
     pub fn memory_need(graph: &Graph, options: &LearnerOptions) -> Result<MemoryNeed> {
         let (program, placement) = prepare(graph, options)?;
-        engine::memory_need(&program, placement)
+        dispatch::memory_need(&program, placement)
     }
 
     /// Never [`Device::Auto`].

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use crate::overlap::cores;
-use crate::{Detections, Detector, DetectorOptions, Device, ImageSize, Model, Photo, Result, Runner, Tiling};
+use crate::{Detections, Detector, DetectorOptions, Device, ImageSize, Model, Photo, Result, Tiling};
 
 /// A small network's layers are too brief to share out well, so on the CPU several photos run side by side, each on a
 /// detector with its share of the threads. Each detector has weights and maps of its own, and together they have no
@@ -34,7 +34,7 @@ impl Detectors {
 
     /// With `tiling`, the options' batch is one of tiles, all from the same photo.
     pub fn with_tiling(model: &Model, options: DetectorOptions, photos: usize, tiling: Option<Tiling>) -> Result<Self> {
-        Runner::check_batch(options.batch)?;
+        crate::backend::check_batch(options.batch)?;
         let image_size = options.image_size.unwrap_or(model.image_size());
         let (batch, photos_a_batch, lanes_worth_having) = match options.batch.min(photos.max(1)) {
             _ if tiling.is_some() => (options.batch, 1, photos),

@@ -8,7 +8,7 @@ use image::metadata::Orientation;
 
 use super::turn::steps;
 use crate::ImageSize;
-use crate::detect::letterbox::{Axis, Letterbox, blend_rows};
+use crate::frame::letterbox::{Axis, Letterbox, blend_rows};
 
 pub struct Shrinker {
     /// For the upright photo.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::detect::bounds::Bounds;
+use crate::boxes::bounds::Bounds;
 
 /// Left, top, right and bottom, in whole pixels of the frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

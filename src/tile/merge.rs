@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::cover::{Cover, Grid, Tile};
 use super::object::Object;
-use crate::detect::bounds::{Bounds, iou};
-use crate::detect::selection::Selection;
+use crate::boxes::bounds::{Bounds, iou};
+use crate::boxes::selection::Selection;
 use crate::{Detection, Detections};
 
 /// Boxes of different tiles show one object if they agree more than this.

@@ -6,9 +6,9 @@ mod object;
 #[cfg(test)]
 mod tests;
 
-use crate::detect::frame::{Plane, Start};
-use crate::detect::selection::Selection;
+use crate::boxes::selection::Selection;
 use crate::error::require;
+use crate::frame::{Plane, Start};
 use crate::overlap::in_batches;
 use crate::{Detections, Detector, Error, Frame, ImageSize, Result, Thresholds};
 use cover::{Cover, Tile};

@@ -2,7 +2,7 @@
 
 use super::cover::{Cover, Tile};
 use crate::Detection;
-use crate::detect::bounds::{Bounds, area, intersection, iou};
+use crate::boxes::bounds::{Bounds, area, intersection, iou};
 
 /// A box that comes within this share of its tile's side of a seam may go on behind it.
 const SEAM_MARGIN: f32 = 0.04;

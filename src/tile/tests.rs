@@ -1,7 +1,7 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::detect::bounds::{Bounds, area, iou};
+use crate::boxes::bounds::{Bounds, area, iou};
 use crate::{Detection, PixelFormat};
 
 fn random_cover(random: &mut Rng) -> (Cover, [usize; 2], f32) {

@@ -13,6 +13,7 @@ use super::progress::best_epoch;
 use super::schedule::LossScale;
 use super::{Epoch, Settings};
 use crate::gradient::State;
+use crate::weights::stored::{check_finite, widen};
 use crate::weights::{Tensor, Weights};
 use crate::{Architecture, Error, ImageSize, Model, Result};
 
@@ -120,7 +121,7 @@ impl Checkpoint {
         let file = SafeTensors::deserialize(bytes).map_err(damaged)?;
         for (name, view) in file.iter() {
             let (prefix, rest) = name.split_once('/').ok_or_else(|| damaged(name.escape_debug()))?;
-            let values = crate::weights::widen(name, view.dtype(), view.data())?;
+            let values = widen(name, view.dtype(), view.data())?;
             groups.entry(prefix).or_default().insert(rest, Tensor::new(view.shape().to_vec(), values)?);
         }
         let (architecture, size) = (record.model.parse()?, record.imgsz.parse()?);
@@ -139,7 +140,7 @@ impl Checkpoint {
         best: Option<Model>,
     ) -> Result<Self> {
         for (name, tensor) in states.values().flat_map(Weights::iter) {
-            crate::weights::check_finite(name, tensor)?;
+            check_finite(name, tensor)?;
         }
         Ok(Self { record, model, states, best })
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::require;
 use crate::gradient::{BoxLoss, Loss};
 use crate::graph::Op;
-use crate::{Model, Result, Runner};
+use crate::{Model, Result};
 
 /// With more updates than this, [`Method::Auto`] is SGD.
 const MOST_AUTO_ADAMW_UPDATES: usize = 10_000;
@@ -164,7 +164,7 @@ impl Settings {
                 &[$((stringify!($field).trim_start_matches("r#"), Option::from(self.$field))),+]
             };
         }
-        Runner::check_batch(self.batch)?;
+        crate::backend::check_batch(self.batch)?;
         let most = Self::MAX_COUNT;
         bound::<usize>(1..=most, "1 to a million", named!(epochs, nbs, val_period))?;
         bound::<usize>(0..=most, "0 to a million", named!(patience, close_mosaic))?;

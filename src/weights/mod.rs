@@ -1,40 +1,15 @@
 //! Named tensors, in PyTorch's layouts.
 
-#[cfg(feature = "checkpoints")]
-mod checkpoint;
-mod file;
 pub(crate) mod seeded;
+pub(crate) mod stored;
 
 use std::collections::{BTreeMap, HashSet};
 
-pub(crate) use file::{Metadata, write_safetensors};
-#[cfg(feature = "train")]
-pub(crate) use file::{check_finite, widen};
 pub use seeded::noise;
 
 use crate::error::require;
 use crate::graph::Graph;
-use crate::{Error, Model, Result};
-
-/// The number that PyTorch pickled at the start of its files before version 1.6.
-const OLD_TORCH_MAGIC: [u8; 10] = [0x6c, 0xfc, 0x9c, 0x46, 0xf9, 0x20, 0x6a, 0xa8, 0x50, 0x19];
-
-/// Tells the formats apart by their first bytes.
-pub(crate) fn read_model(bytes: &[u8]) -> Result<Model> {
-    let is_old_torch = || bytes.windows(OLD_TORCH_MAGIC.len()).take(16).any(|found| found == OLD_TORCH_MAGIC);
-    match bytes {
-        #[cfg(feature = "checkpoints")]
-        [b'P', b'K', 3, 4, ..] => checkpoint::load(bytes),
-        #[cfg(not(feature = "checkpoints"))]
-        [b'P', b'K', 3, 4, ..] => Err(Error::Weights(
-            "a PyTorch checkpoint needs gdfc's `checkpoints` feature: turn it on, or use `gdfc convert`".into(),
-        )),
-        _ if is_old_torch() => Err(Error::Weights(
-            "saved in the format of PyTorch before 1.6: load it in a newer PyTorch and save it again".into(),
-        )),
-        _ => file::read_safetensors(bytes),
-    }
-}
+use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
@@ -66,6 +41,11 @@ pub struct Weights {
 impl Weights {
     pub fn get(&self, name: &str) -> Option<&Tensor> {
         self.tensors.get(name)
+    }
+
+    #[cfg(feature = "checkpoints")]
+    pub(crate) fn values_mut(&mut self, name: &str) -> Option<&mut [f32]> {
+        self.tensors.get_mut(name).map(|tensor| &mut tensor.values[..])
     }
 
     pub fn insert(&mut self, name: &str, tensor: Tensor) {

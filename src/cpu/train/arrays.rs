@@ -2,8 +2,8 @@
 
 use super::op::Setup;
 use crate::Result;
+use crate::autodiff::step::{Array, Space};
 use crate::cpu::storage::Floats;
-use crate::gradient::step::{Array, Space};
 
 /// How many spaces are laid out as the parameters are.
 const LEARNED: usize = 5;

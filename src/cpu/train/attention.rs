@@ -1,11 +1,11 @@
 //! Attention among pixels and its gradient, a few queries at a time. The gradient works their softmax out again.
 
 use super::op::{Image, Op, Setup, clear, put};
+use crate::autodiff::step::{Attention, Target};
 use crate::cpu::gemm::{self, Finish, ROW_STEP, Start, spans};
 use crate::cpu::raw::{Matrix, MatrixMut};
 use crate::cpu::simd::*;
 use crate::cpu::storage::{LINE, carve};
-use crate::gradient::step::{Attention, Target};
 use crate::graph::Heads;
 use crate::plan::View;
 

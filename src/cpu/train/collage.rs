@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use crate::autodiff::{Collage, Piece};
 use crate::cpu::raw::prefetch;
 use crate::cpu::simd::*;
-use crate::detect::letterbox::PADDING;
-use crate::gradient::{Collage, Piece};
+use crate::frame::letterbox::PADDING;
 
 const STRIP: usize = 32;
 const ROWS_AHEAD: usize = 4;

@@ -1,8 +1,8 @@
 //! Products and sums of small arrays, with the best axis innermost.
 
 use super::op::{Op, Setup, Whole, put};
+use crate::autodiff::step::{AXES, Contract, Strided};
 use crate::cpu::simd::*;
-use crate::gradient::step::{AXES, Contract, Strided};
 use crate::plan::CHANNEL_ALIGNMENT;
 
 const INNER: usize = AXES - 1;

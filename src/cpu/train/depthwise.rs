@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::op::{Image, Op, Setup, Whole, add_notes, put};
+use crate::autodiff::step::{Depthwise, DepthwiseFilterGradient};
 use crate::cpu::gemm::{even_step, load_vectors, spans};
 use crate::cpu::raw::{Matrix, MatrixMut};
 use crate::cpu::simd::*;
 use crate::cpu::storage::{LINE, carve};
 use crate::cpu::wavelet::filter;
-use crate::gradient::step::{Depthwise, DepthwiseFilterGradient};
 use crate::graph::Shape;
 
 /// Outputs filtered side by side.

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::collage;
 use super::op::{Image, Op, Setup, Whole, hand_over_notes};
 use super::score::{Assignment, Logits};
+use crate::autodiff::step::Score;
 use crate::cpu::simd::Isa;
-use crate::gradient::step::Score;
 
 pub struct Drawing {
     isa: Isa,

@@ -2,9 +2,9 @@
 
 use super::arrays::Reader;
 use super::op::{Image, Op, Setup, Whole, clear, hand_over_notes, put};
+use crate::autodiff::step::{Cells, Combine, Pool};
 use crate::cpu::raw::{Matrix, MatrixMut};
 use crate::cpu::simd::*;
-use crate::gradient::step::{Cells, Combine, Pool};
 use crate::graph::Shape;
 
 /// Finds the cell of each pixel.

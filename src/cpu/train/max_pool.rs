@@ -1,9 +1,9 @@
 //! Max pooling along one direction, and its gradient.
 
 use super::op::{Image, Op, Setup, clear, put};
+use crate::autodiff::step::{MaxPool, Target};
 use crate::cpu::max_pool::{largest, window};
 use crate::cpu::simd::*;
-use crate::gradient::step::{MaxPool, Target};
 use crate::graph::Shape;
 use crate::plan::View;
 

@@ -31,10 +31,10 @@ use super::raw::{Bf16, Team};
 use super::simd::Isa;
 use super::storage::{Floats, Storage};
 use super::thread_count;
-use crate::gradient::engine::{Engine, Pass, Placement};
-use crate::gradient::program::Program;
-use crate::gradient::step::{Array, Space};
-use crate::gradient::{Example, Group, MemoryNeed, Update};
+use crate::autodiff::engine::{Engine, Pass, Placement};
+use crate::autodiff::program::Program;
+use crate::autodiff::step::{Array, Space};
+use crate::autodiff::{Example, Group, MemoryNeed, Update};
 use crate::plan::{Access, View};
 use crate::{LaunchInfo, Memory, Result};
 

@@ -2,11 +2,11 @@
 
 use super::arrays::Reader;
 use super::op::{Image, Op, Setup, Whole, put};
+use crate::autodiff::step::{Array, Moments, Norm, Normalise, NormaliseGradient};
 use crate::cpu::gemm::spans;
 use crate::cpu::raw::{Matrix, MatrixMut};
 use crate::cpu::simd::*;
 use crate::cpu::storage::carve;
-use crate::gradient::step::{Array, Moments, Norm, Normalise, NormaliseGradient};
 use crate::graph::BATCH_NORM_EPSILON;
 
 /// Floats of a map that are taken a vector of channels at a time. Short sums also round less.

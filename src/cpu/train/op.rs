@@ -1,12 +1,12 @@
 //! What every training op is built with, and what it runs with.
 
 use super::arrays::{Arrays, Reader};
+use crate::autodiff::Example;
+use crate::autodiff::program::Program;
+use crate::autodiff::step::{Array, Space};
 use crate::cpu::raw::{Bf16, Matrix, MatrixMut, Team};
 use crate::cpu::simd::*;
 use crate::cpu::storage::{LINE, Storage};
-use crate::gradient::Example;
-use crate::gradient::program::Program;
-use crate::gradient::step::{Array, Space};
 
 /// A step, or one part of it. It allocates nothing of a map's size.
 pub trait Op: Send + Sync {

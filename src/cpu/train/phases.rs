@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use super::op::{Batch, Image, Op, Setup, Whole};
 use super::{State, attention, contract, conv, depthwise, ends, gating, max_pool, norm, resize, sample, sets};
 use crate::LaunchInfo;
+use crate::autodiff::engine::Pass;
+use crate::autodiff::step::{Array, Step, Touched, Work};
 use crate::cpu::launch::{bare, bytes};
 use crate::cpu::raw::Matrix;
 use crate::cpu::storage::LINE;
-use crate::gradient::engine::Pass;
-use crate::gradient::step::{Array, Step, Touched, Work};
 
 struct Launch {
     op: Box<dyn Op>,

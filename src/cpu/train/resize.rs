@@ -1,9 +1,9 @@
 //! Between a map and one of half its size: repeating, adding, or the Haar transform.
 
 use super::op::{Image, Op, Setup, put};
+use crate::autodiff::step::{Blocks, Resize};
 use crate::cpu::simd::*;
 use crate::cpu::wavelet::haar;
-use crate::gradient::step::{Blocks, Resize};
 use crate::graph::Shape;
 
 pub struct Resizing {

@@ -1,11 +1,11 @@
 //! DySample's bilinear sampling, and its gradients by the input and the offsets.
 
 use super::op::{Image, Op, Setup, clear, put};
+use crate::autodiff::step::{Sample, SampleGradient};
 use crate::cpu::dysample::{blend, neighbours};
 use crate::cpu::raw::{Matrix, MatrixMut};
 use crate::cpu::simd::*;
 use crate::cpu::storage::Inputs;
-use crate::gradient::step::{Sample, SampleGradient};
 use crate::graph::{SAMPLE_GROUPS, Shape};
 
 /// Offsets of one direction.

@@ -1,9 +1,9 @@
 //! Sigmoid, softmax, standardising and shares of small arrays, and their gradients.
 
 use super::op::{Op, Whole};
+use crate::autodiff::step::{Apply, ApplyGradient, Function};
 use crate::cpu::simd::*;
 use crate::cpu::storage::LINE;
-use crate::gradient::step::{Apply, ApplyGradient, Function};
 use crate::plan::step::Gates;
 
 /// The places of one set's values.

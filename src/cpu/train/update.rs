@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use crate::LaunchInfo;
+use crate::autodiff::{Group, Optimizer, Update};
 use crate::cpu::launch::{bare, bytes};
 use crate::cpu::raw::Team;
 use crate::cpu::simd::*;
-use crate::gradient::{Group, Optimizer, Update};
 
 const TASK_FLOATS: usize = 16 << 10;
 

@@ -7,9 +7,9 @@ use super::params::{
     FUNCTION_STANDARDISE, TEAM_BLOCK, Team,
 };
 use crate::Result;
+use crate::autodiff::step::{AXES, Apply, ApplyGradient, Array, Contract, Function, Strided};
 use crate::cuda::abi::Ptr;
 use crate::error::require;
-use crate::gradient::step::{AXES, Apply, ApplyGradient, Array, Contract, Function, Strided};
 use crate::plan::step::Gates;
 
 const FILE: &str = "train/arrays";

@@ -6,11 +6,11 @@ use half::f16;
 use super::launch::Builder;
 use super::params::AttentionGradientParams;
 use crate::Result;
+use crate::autodiff::step::{Attention, AttentionGradient};
 use crate::cuda::abi::{ATTENTION_KEY_TILE, ATTENTION_SHAPES, AttentionParams, Map};
 use crate::cuda::fragments::STEP;
 use crate::cuda::launchers::attention::{config, unbound_params};
 use crate::cuda::program::Config;
-use crate::gradient::step::{Attention, AttentionGradient};
 
 /// The smallest kernel that holds a head. A batch has blocks enough without splitting the keys.
 fn variant(builder: &Builder, &Attention { heads, .. }: &Attention) -> Result<[usize; 3]> {

@@ -8,10 +8,10 @@ use super::launch::{Builder, config};
 use super::params::{COLLAGE_PIECES, COLLAGE_ROWS, COLLAGE_THREADS, CollageParams, StagedCollage, StagedPiece};
 use super::upload::Upload;
 use crate::Result;
+use crate::autodiff::{Collage, Example, Piece, Pixels};
 use crate::cuda::abi::plain_data;
 use crate::cuda::driver::{DeviceMemory, Stream};
-use crate::detect::letterbox::PADDING;
-use crate::gradient::{Collage, Example, Piece, Pixels};
+use crate::frame::letterbox::PADDING;
 
 /// The cache grows by this much, or by a quarter of itself if that is more.
 const SMALLEST_SLAB: usize = 4 << 20;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::params::{CONTRACT_WIDTH, ContractAxis, Team};
+use crate::autodiff::step::{AXES, Contract};
 use crate::cuda::abi::WARP_SIZE;
-use crate::gradient::step::{AXES, Contract};
 
 /// With fewer terms a member, adding up the members would cost more than the terms.
 pub const FEWEST_TERMS: usize = 4;

@@ -7,10 +7,10 @@ use super::launch::{Binder, Builder, config};
 use super::params::*;
 use super::sums::{ShareBuffer, add_parts};
 use crate::Result;
+use crate::autodiff::step::{Array, Conv, ConvFilterGradient, ConvInputGradient, Filter, Target};
 use crate::cuda::abi::{CHUNK, Divisor, GEMM_DEPTH, GemmParams, Map, WARP_SIZE};
 use crate::cuda::fragments::STEP;
 use crate::cuda::program::Config;
-use crate::gradient::step::{Array, Conv, ConvFilterGradient, ConvInputGradient, Filter, Target};
 use crate::graph::Shape;
 use crate::plan::{IMAGE_CHANNELS, View};
 

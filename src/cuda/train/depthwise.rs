@@ -7,8 +7,8 @@ use super::params::{
     COLUMN_THREADS, Columns, DEPTHWISE_RESIDENT_BLOCKS, DEPTHWISE_SHAPES, DepthwiseParams, PATCH_ROWS,
 };
 use super::sums::add_parts;
+use crate::autodiff::step::{Depthwise, DepthwiseFilterGradient};
 use crate::cuda::program::Config;
-use crate::gradient::step::{Depthwise, DepthwiseFilterGradient};
 use crate::plan::View;
 
 /// The parameters have no addresses yet.

@@ -9,9 +9,9 @@ use super::params::{
     WindowSumParams,
 };
 use crate::Result;
+use crate::autodiff::step::{Blocks, Cells, Combine, Pool, Resize};
 use crate::cuda::abi::{CHUNK, Divisor};
 use crate::cuda::program::Config;
-use crate::gradient::step::{Blocks, Cells, Combine, Pool, Resize};
 use crate::graph::Shape;
 
 const FILE: &str = "train/elementwise";

@@ -16,12 +16,12 @@ use super::schedule::Schedule;
 use super::storage::Storage;
 use super::upload::Upload;
 use super::{score, update};
+use crate::autodiff::engine::{Engine, Pass};
+use crate::autodiff::program::Program;
+use crate::autodiff::step::{Array, Space};
+use crate::autodiff::{Example, Group, Update};
 use crate::cuda::driver::{Context, KernelGraph, Stream};
 use crate::cuda::program::Summary;
-use crate::gradient::engine::{Engine, Pass};
-use crate::gradient::program::Program;
-use crate::gradient::step::{Array, Space};
-use crate::gradient::{Example, Group, Update};
 use crate::plan::View;
 use crate::{GpuLaunch, LaunchInfo, Memory, Result};
 
@@ -182,11 +182,11 @@ impl Engine for CudaEngine {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::autodiff::Loss;
+    use crate::autodiff::program::Request;
     use crate::cuda::train::lower::lower;
     use crate::cuda::train::upload::FIRST_CAPACITY;
     use crate::cuda::usable_card;
-    use crate::gradient::Loss;
-    use crate::gradient::program::Request;
     use crate::verify::CollageCase;
 
     #[test]

@@ -6,11 +6,11 @@ use bytemuck::Zeroable;
 
 use super::params::TargetMap;
 use crate::Error;
+use crate::autodiff::program::{Buffer, Program};
+use crate::autodiff::step::{Array, Space, Target, Touched};
 use crate::cuda::Card;
 use crate::cuda::abi::{Map, Ptr};
 use crate::cuda::program::{Config, Summary};
-use crate::gradient::program::{Buffer, Program};
-use crate::gradient::step::{Array, Space, Target, Touched};
 use crate::graph::Shape;
 use crate::plan::View;
 

@@ -4,9 +4,9 @@ use super::launch::Builder;
 use super::schedule::{Phases, Schedule};
 use super::{arrays, attention, collage, conv, depthwise, elementwise, max_pool, norm, sample, score, update};
 use crate::Result;
+use crate::autodiff::program::Program;
+use crate::autodiff::step::{Step, Work};
 use crate::cuda::Card;
-use crate::gradient::program::Program;
-use crate::gradient::step::{Step, Work};
 
 pub fn lower(program: &Program, card: &Card) -> Result<Schedule> {
     let (mut builder, (forward, backward)) = (Builder::new(program, card), program.steps.split_at(program.backward));

@@ -6,7 +6,7 @@ use super::elementwise::over_spots;
 use super::launch::Builder;
 use super::params::LinePoolParams;
 use crate::Result;
-use crate::gradient::step::{MaxPool, MaxPoolGradient};
+use crate::autodiff::step::{MaxPool, MaxPoolGradient};
 
 const FILE: &str = "train/max_pool";
 

@@ -26,9 +26,9 @@ mod upload;
 
 use super::driver::Context;
 use super::usable_card;
-use crate::gradient::MemoryNeed;
-use crate::gradient::engine::Engine;
-use crate::gradient::program::Program;
+use crate::autodiff::MemoryNeed;
+use crate::autodiff::engine::Engine;
+use crate::autodiff::program::Program;
 use crate::{Memory, Result};
 
 pub fn compile(program: &Program, ordinal: usize, memory: Memory) -> Result<Box<dyn Engine>> {

@@ -8,9 +8,9 @@ use super::params::{
     NormTotalsParams, SHARE_CHANNELS,
 };
 use super::sums::ShareBuffer;
+use crate::autodiff::step::{Moments, Norm, Normalise, NormaliseGradient, Target};
 use crate::cuda::abi::CHUNK;
 use crate::cuda::program::Config;
-use crate::gradient::step::{Moments, Norm, Normalise, NormaliseGradient, Target};
 use crate::graph::BATCH_NORM_EPSILON;
 use crate::plan::View;
 

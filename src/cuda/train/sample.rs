@@ -7,8 +7,8 @@ use super::elementwise::over_spots;
 use super::launch::{Binder, Builder, config};
 use super::params::{SPOT_BLOCK, SampleLink, SampleParams, TEAM_BLOCK, Team};
 use crate::Result;
+use crate::autodiff::step::{Sample, SampleGradient};
 use crate::cuda::abi::CHUNK;
-use crate::gradient::step::{Sample, SampleGradient};
 use crate::graph::{SAMPLE_GROUPS, Shape};
 
 const FILE: &str = "train/sample";

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::launch::{Builder, Extent, Launch, SPACES};
 use crate::Memory;
+use crate::autodiff::step::{Space, Touched};
 use crate::cuda::program::ALIGNMENT;
-use crate::gradient::step::{Space, Touched};
 use crate::plan::schedule::{Arena, Order};
 
 /// No launch falls further behind than this. Nothing in a step waits for a filter's gradient, so without a limit the

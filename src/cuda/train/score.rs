@@ -10,11 +10,11 @@ use super::params::{
 };
 use super::upload::Upload;
 use crate::Result;
+use crate::autodiff::program::Program;
+use crate::autodiff::step::{Level, Score, Step, Work};
+use crate::autodiff::{BoxLoss, Example, Loss, Truth};
 use crate::cuda::abi::{CHUNK, plain_data};
 use crate::error::require;
-use crate::gradient::program::Program;
-use crate::gradient::step::{Level, Score, Step, Work};
-use crate::gradient::{BoxLoss, Example, Loss, Truth};
 
 /// So many of each image's truths claim anchors at once, on average. More wait their turn.
 const CLAIMING_BLOCKS: usize = 32;

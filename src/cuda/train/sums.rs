@@ -4,8 +4,8 @@ use bytemuck::Zeroable;
 
 use super::launch::{Binder, Builder, config};
 use super::params::{AddPartsParams, COLUMN_THREADS, Columns, Shares};
+use crate::autodiff::step::Array;
 use crate::cuda::abi::WARP_SIZE;
-use crate::gradient::step::Array;
 use crate::plan::View;
 
 impl Columns {

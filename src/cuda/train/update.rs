@@ -8,10 +8,10 @@ use super::launch::{Builder, config};
 use super::params::{TEAM_BLOCK, UPDATE_WIDTH, UpdateHeader, UpdateParams, UpdateSegment};
 use super::upload::Upload;
 use crate::Result;
+use crate::autodiff::step::Space;
+use crate::autodiff::{Group, Optimizer, Update};
 use crate::cuda::abi::plain_data;
 use crate::cuda::driver::Stream;
-use crate::gradient::step::Space;
-use crate::gradient::{Group, Optimizer, Update};
 
 const FILE: &str = "train/update";
 /// They fill the largest card. A number that depended on the card would change the norm's last bit.

@@ -15,7 +15,7 @@ use super::{probe, usable_card};
 use crate::graph::Graph;
 use crate::plan::Plan;
 use crate::weights::Weights;
-use crate::{Error, Result, Runner};
+use crate::{Error, Result};
 
 /// One candidate that was run.
 #[derive(Clone, Debug)]
@@ -54,7 +54,7 @@ pub struct Tuned {
 /// Tries the ways to run a graph on `cuda:ordinal`, the most promising first, until all are done or `limit` has passed.
 pub fn tune(graph: &Graph, weights: &Weights, ordinal: usize, batch: usize, limit: Option<Duration>) -> Result<Tuned> {
     let started = Instant::now();
-    Runner::check_batch(batch)?;
+    crate::backend::check_batch(batch)?;
     let (card, ops) = (usable_card(ordinal)?, Ops::new(Plan::new(graph, weights)?));
     let problem = Problem::new(&ops, batch, &card)?;
     let choices = all_choices(problem);

@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use super::product::{Arithmetic, Left, one_row};
 use super::{BAND_FLOATS, Plane};
+use crate::autodiff::step::ConvFilterGradient;
 use crate::cpu::gemm::{Start, even_step, spans};
 use crate::cpu::raw::{Matrix, MatrixMut, Offsets};
 use crate::cpu::simd::Isa;
 use crate::cpu::train::op::{Image, Op, Setup, Whole, add_notes, hand_over_notes};
-use crate::gradient::step::ConvFilterGradient;
 use crate::graph::Shape;
 
 /// Rows of the gradient in one task of a postponed product, and the pixels that it takes at a time.

@@ -1,12 +1,12 @@
 //! Lays filters out as right operands, all at once before a forward pass.
 
 use super::product::Arithmetic;
+use crate::autodiff::step::{Array, Space};
 use crate::cpu::gemm::load_vectors;
 use crate::cpu::raw::{Matrix, MatrixMut};
 use crate::cpu::simd::*;
 use crate::cpu::storage::LINE;
 use crate::cpu::train::op::{Op, Setup, Whole};
-use crate::gradient::step::{Array, Space};
 
 /// How one product reads a filter.
 #[derive(Clone)]

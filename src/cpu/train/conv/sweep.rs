@@ -3,11 +3,11 @@
 use super::packing::{Layout, Packing};
 use super::product::{Arithmetic, Left, one_row};
 use super::{BAND_FLOATS, Plane};
+use crate::autodiff::step::{Array, Conv, ConvInputGradient, Filter, Target};
 use crate::cpu::gemm::{Start, even_step, spans};
 use crate::cpu::raw::Offsets;
 use crate::cpu::storage::LINE;
 use crate::cpu::train::op::{Image, Op, Setup};
-use crate::gradient::step::{Array, Conv, ConvInputGradient, Filter, Target};
 use crate::graph::Shape;
 use crate::plan::View;
 

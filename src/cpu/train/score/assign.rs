@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::{Logits, boxes};
-use crate::gradient::{Loss, Truth};
+use crate::autodiff::{Loss, Truth};
 
 /// An anchor's place: its level, and its pixel there.
 pub type Place = (usize, usize);

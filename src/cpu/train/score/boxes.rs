@@ -3,7 +3,7 @@
 use std::f32::consts::FRAC_2_PI;
 
 use super::dual::Dual;
-use crate::gradient::{BoxLoss, Loss};
+use crate::autodiff::{BoxLoss, Loss};
 
 const EPS: f32 = 1e-7;
 

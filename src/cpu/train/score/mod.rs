@@ -9,9 +9,9 @@ mod dual;
 
 use fearless_simd::f32x16;
 
+use crate::autodiff::{Loss, LossSums, Truth};
 use crate::cpu::raw::{Matrix, MatrixMut};
 use crate::cpu::simd::*;
-use crate::gradient::{Loss, LossSums, Truth};
 use crate::graph::BOX_BINS;
 use assign::{Anchor, Peak, Place, assign};
 

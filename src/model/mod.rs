@@ -1,15 +1,20 @@
-//! An architecture with its weights and class names.
+//! An architecture with its weights and class names, and the files that hold one.
+
+#[cfg(feature = "checkpoints")]
+mod checkpoint;
+mod file;
 
 use std::path::Path;
 use std::sync::Arc;
 
+use self::file::Metadata;
 use crate::error::require;
 use crate::file::read_at_most;
 use crate::graph::Graph;
-use crate::weights::{self, Metadata, Weights};
+use crate::weights::Weights;
 use crate::{Architecture, Error, ImageSize, Result};
 
-const SHIPPED: &[u8] = include_bytes!("../weights/gdfc-yolo-n-starter.safetensors");
+const SHIPPED: &[u8] = include_bytes!("../../weights/gdfc-yolo-n-starter.safetensors");
 
 /// Immutable, cheap to clone, and shared by any number of [`Detector`](crate::Detector)s and threads.
 #[derive(Clone, Debug)]
@@ -41,12 +46,12 @@ impl Model {
 
     /// Reads the contents of a file as [`load`](Self::load) does.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        weights::read_model(bytes)
+        read_model(bytes)
     }
 
     /// The contents of a safetensors file that gives back exactly this model. Equal models give equal bytes.
     pub fn to_safetensors(&self) -> Result<Vec<u8>> {
-        weights::write_safetensors(self)
+        file::write_safetensors(self)
     }
 
     /// What the metadata leaves out, the tensors or the defaults tell.
@@ -103,6 +108,26 @@ impl Model {
     }
 }
 
+/// The number that PyTorch pickled at the start of its files before version 1.6.
+const OLD_TORCH_MAGIC: [u8; 10] = [0x6c, 0xfc, 0x9c, 0x46, 0xf9, 0x20, 0x6a, 0xa8, 0x50, 0x19];
+
+/// Tells the formats apart by their first bytes.
+fn read_model(bytes: &[u8]) -> Result<Model> {
+    let is_old_torch = || bytes.windows(OLD_TORCH_MAGIC.len()).take(16).any(|found| found == OLD_TORCH_MAGIC);
+    match bytes {
+        #[cfg(feature = "checkpoints")]
+        [b'P', b'K', 3, 4, ..] => checkpoint::load(bytes),
+        #[cfg(not(feature = "checkpoints"))]
+        [b'P', b'K', 3, 4, ..] => Err(Error::Weights(
+            "a PyTorch checkpoint needs gdfc's `checkpoints` feature: turn it on, or use `gdfc convert`".into(),
+        )),
+        _ if is_old_torch() => Err(Error::Weights(
+            "saved in the format of PyTorch before 1.6: load it in a newer PyTorch and save it again".into(),
+        )),
+        _ => file::read_safetensors(bytes),
+    }
+}
+
 pub(crate) fn check_classes(classes: usize) -> Result<()> {
     require!(
         (1..=Model::MAX_CLASSES).contains(&classes),
@@ -125,7 +150,7 @@ fn class_count(weights: &Weights) -> Result<usize> {
 }
 
 /// The first architecture that fits, or else the nearest, so that the error lists only the real differences.
-pub(crate) fn recognise(weights: &Weights) -> Result<Architecture> {
+fn recognise(weights: &Weights) -> Result<Architecture> {
     let classes = class_count(weights)?;
     let last_filters = weights.iter().find(|(name, _)| name.ends_with(".cv3.0.2.weight"));
     let class_width = last_filters.and_then(|(_, filters)| filters.shape().get(1).copied());

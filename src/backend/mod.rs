@@ -1,22 +1,24 @@
 //! What the CPU and CUDA back ends have in common.
 
+mod ceilings;
+mod device;
+mod launch;
+mod options;
+
 use std::ffi::c_void;
 use std::time::Duration;
 
-use crate::detect::letterbox::Letterbox;
-use crate::detect::selection::Selection;
-use crate::plan::View;
-use crate::{Detections, Frame, LaunchInfo, Result};
+pub use ceilings::Ceilings;
+pub(crate) use ceilings::best_rate;
+pub use device::Device;
+pub use launch::{FrameTimes, GpuLaunch, LaunchInfo};
+pub(crate) use options::{MAX_BATCH, MAX_THREADS, check_batch, check_threads};
+pub use options::{Memory, RunnerOptions};
 
-/// How a plan's maps are kept.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Memory {
-    /// In one allocation, reusing the space of maps that are no longer needed.
-    #[default]
-    Arena,
-    /// Each in an allocation of its own, so that all can be read after a run and checkers see an overrun.
-    Separate,
-}
+use crate::boxes::selection::Selection;
+use crate::frame::letterbox::Letterbox;
+use crate::plan::View;
+use crate::{Detections, Frame, Result};
 
 /// Every anchor's box and scores, before any threshold.
 #[derive(Clone, Debug, PartialEq)]
@@ -123,7 +125,7 @@ pub trait Backend: Send {
     /// earlier runs left in memory, so the letterbox and NMS need the `job` of the last [`Backend::start`].
     fn time_launch(&mut self, index: usize, repeats: usize, job: Option<Job>) -> Result<Duration>;
 
-    /// The time of every launch for the last [`Backend::start`], as [`FrameTimes`](crate::FrameTimes) has it.
+    /// The time of every launch for the last [`Backend::start`], as [`FrameTimes`] has it.
     fn time_frame(&mut self) -> Result<Vec<Duration>>;
 }
 

@@ -2,8 +2,8 @@
 
 use super::{Rules, check_aligned, unsupported};
 use crate::Result;
-use crate::gradient::step::{Blocks, Sample, Target};
-use crate::gradient::tape::Tensor;
+use crate::autodiff::step::{Blocks, Sample, Target};
+use crate::autodiff::tape::Tensor;
 use crate::graph::{DySample, Node, ParameterId, SAMPLE_GROUPS, Shape, Wavelet};
 use crate::plan::View;
 

@@ -10,9 +10,10 @@ use archive::Archive;
 use modules::Module;
 use pickle::{Object, Pickle};
 
-use super::Weights;
-use super::file::{MAX_TENSORS, Metadata, is_ignored};
-use crate::model::recognise;
+use super::file::{MAX_TENSORS, Metadata};
+use super::recognise;
+use crate::weights::Weights;
+use crate::weights::stored::is_ignored;
 use crate::{Error, ImageSize, Model, Result};
 
 /// Of a module's or tensor's name. It also limits how deep modules nest.

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::runner::check_threads;
-use crate::{Device, Result, cpu, cuda};
+use crate::Result;
 
 /// What the best of a few tries reached.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -17,15 +16,6 @@ pub struct Ceilings {
 }
 
 impl Ceilings {
-    /// Takes some tenths of a second and a few hundred megabytes. `None` on the simulator, whose times mean nothing.
-    pub fn measure(device: Device, threads: Option<usize>) -> Result<Option<Self>> {
-        check_threads(threads)?;
-        match device.resolve()?.0 {
-            Device::Cuda(ordinal) => cuda::ceilings::measure(ordinal),
-            _ => cpu::ceilings::measure(threads).map(Some),
-        }
-    }
-
     /// The least time in which this much work can be done.
     pub fn floor(&self, flops: u64, bytes: u64) -> Duration {
         Duration::from_secs_f64((flops as f64 / self.flops_per_second).max(bytes as f64 / self.bytes_per_second))

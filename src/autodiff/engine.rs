@@ -1,16 +1,15 @@
-//! What the CPU and CUDA do for a [`Program`].
+//! What the CPU and CUDA do for a [`Program`](super::program::Program).
 
 use std::time::Duration;
 
-use super::program::Program;
 use super::step::Array;
-use super::{Example, MemoryNeed, Update};
+use super::{Example, Update};
 use crate::plan::View;
-use crate::{Device, LaunchInfo, Memory, Result, cpu, cuda};
+use crate::{Device, LaunchInfo, Memory, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
-    /// The steps before [`Program::backward`].
+    /// The steps before [`Program::backward`](super::program::Program::backward).
     Forward,
     /// The rest, once after each forward pass.
     Backward,
@@ -26,13 +25,20 @@ pub struct Placement {
     pub amp: bool,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct MemoryNeed {
+    pub bytes: u64,
+    /// What a card has free. `None` for the CPU, where the caller knows best what else needs memory.
+    pub available: Option<u64>,
+}
+
 /// A program compiled for one device. Maps cross this boundary as `[image][row][column][channel]`.
 pub trait Engine: Send {
     fn write(&mut self, array: Array, values: &[f32]) -> Result<()>;
 
     fn read(&mut self, array: Array) -> Result<Vec<f32>>;
 
-    /// For a view of one of [`Program::kept`].
+    /// For a view of one of [`Program::kept`](super::program::Program::kept).
     fn write_map(&mut self, view: View, values: &[f32]) -> Result<()>;
 
     fn read_map(&mut self, view: View) -> Result<Vec<f32>>;
@@ -52,19 +58,4 @@ pub trait Engine: Send {
 
     /// The time of each of those for this batch. The parameters and the optimizer's state are spoilt afterwards.
     fn time_launches(&mut self, examples: &[Example], update: &Update) -> Result<Vec<Duration>>;
-}
-
-pub fn compile(program: &Program, placement: Placement) -> Result<Box<dyn Engine>> {
-    match placement.device {
-        Device::Cuda(ordinal) => cuda::train::compile(program, ordinal, placement.memory),
-        _ => cpu::train::compile(program, placement),
-    }
-}
-
-/// What [`compile`] would allocate on the device, found without allocating it.
-pub fn memory_need(program: &Program, placement: Placement) -> Result<MemoryNeed> {
-    match placement.device {
-        Device::Cuda(ordinal) => cuda::train::memory_need(program, ordinal, placement.memory),
-        _ => cpu::train::memory_need(program, placement),
-    }
 }

@@ -4,11 +4,11 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::letterbox::Letterbox;
-use super::selection::Selection;
+use crate::FrameTimes;
 use crate::backend::{Findings, Job, Queue, SLOTS};
+use crate::boxes::selection::Selection;
 use crate::error::require;
-use crate::launch::FrameTimes;
+use crate::frame::letterbox::Letterbox;
 use crate::plan::IMAGE_CHANNELS;
 use crate::{Detections, Device, Error, Frame, ImageSize, Memory, Model, Result, Runner, RunnerOptions, Thresholds};
 

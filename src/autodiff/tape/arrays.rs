@@ -1,7 +1,7 @@
 //! Steps on small arrays, and their gradients.
 
 use super::Tape;
-use crate::gradient::step::{AXES, Apply, ApplyGradient, Array, Contract, Function, Strided, Work};
+use crate::autodiff::step::{AXES, Apply, ApplyGradient, Array, Contract, Function, Strided, Work};
 
 /// An array seen as a box of values.
 #[derive(Clone, Debug)]

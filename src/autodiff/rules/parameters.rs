@@ -1,9 +1,9 @@
 //! Gives each parameter a home in the layout that its steps read, so that no step has to rearrange it.
 
 use super::Rules;
-use crate::gradient::Group;
-use crate::gradient::program::Home;
-use crate::gradient::tape::Tensor;
+use crate::autodiff::Group;
+use crate::autodiff::program::Home;
+use crate::autodiff::tape::Tensor;
 use crate::graph::{Parameter, ParameterId};
 
 impl Rules<'_> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, Result, cuda};
+use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Device {
@@ -13,18 +13,6 @@ pub enum Device {
     Cpu,
     /// The GPU of this number. It never falls back to the CPU.
     Cuda(usize),
-}
-
-impl Device {
-    /// The device that this stands for, which is never `Auto`, and a line on what it is or why it was taken.
-    pub fn resolve(self) -> Result<(Device, String)> {
-        let gpu = |card: cuda::Card| (Device::Cuda(card.ordinal), card.name);
-        match self {
-            Device::Cpu => Ok((Device::Cpu, "as asked".into())),
-            Device::Cuda(ordinal) => cuda::usable_card(ordinal).map(gpu),
-            Device::Auto => Ok(cuda::first_usable_card().map_or_else(|why| (Device::Cpu, why.to_string()), gpu)),
-        }
-    }
 }
 
 impl FromStr for Device {

@@ -20,8 +20,8 @@ pub fn adopt_epsilons(modules: &[Module], weights: &mut Weights) -> Result<()> {
         let Some(epsilon) = epsilon.filter(|epsilon| (MIN_EPSILON..=1.0).contains(epsilon)) else {
             refuse!("{path} has no epsilon between {MIN_EPSILON} and 1");
         };
-        if let Some(variances) = weights.tensors.get_mut(&format!("{path}.running_var")) {
-            variances.values.iter_mut().for_each(|variance| *variance += epsilon as f32 - BATCH_NORM_EPSILON);
+        if let Some(variances) = weights.values_mut(&format!("{path}.running_var")) {
+            variances.iter_mut().for_each(|variance| *variance += epsilon as f32 - BATCH_NORM_EPSILON);
         }
     }
     Ok(())

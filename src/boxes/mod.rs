@@ -1,15 +1,7 @@
-//! From frames to boxes.
+//! Detected boxes, and the thresholds that choose them.
 
 pub(crate) mod bounds;
-mod detector;
-pub(crate) mod frame;
-mod image_size;
-pub(crate) mod letterbox;
 pub(crate) mod selection;
-
-pub use detector::{Detector, DetectorOptions};
-pub use frame::{Frame, PixelFormat};
-pub use image_size::ImageSize;
 
 use crate::Result;
 use crate::error::require;

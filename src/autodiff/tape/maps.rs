@@ -1,7 +1,7 @@
 //! Steps on maps, and their gradients.
 
 use super::{Tape, Tensor};
-use crate::gradient::step::*;
+use crate::autodiff::step::*;
 use crate::graph::Heads;
 use crate::plan::View;
 

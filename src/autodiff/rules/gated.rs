@@ -1,8 +1,8 @@
 //! The ops that work something small out from means or weights, and then scale or filter a map with it.
 
 use super::Rules;
-use crate::gradient::step::Function;
-use crate::gradient::tape::{Product, Tensor};
+use crate::autodiff::step::Function;
+use crate::autodiff::tape::{Product, Tensor};
 use crate::graph::{Affine, DynamicConv, ParameterId, SCSA_HEADS, SCSA_STRIPS, SCSA_WINDOW, Scsa, Shape};
 use crate::plan::View;
 use crate::plan::step::Gates;

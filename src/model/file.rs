@@ -1,14 +1,14 @@
-//! Reads and writes a safetensors file, and turns what any file stores into [`Weights`].
+//! Reads and writes a model as a safetensors file.
 
 use std::collections::HashMap;
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensorError, SafeTensors};
+use safetensors::{Dtype, SafeTensors};
 
-use super::{Tensor, Weights};
-use crate::graph::{BATCH_NORM_EPSILON, BOX_BINS};
+use crate::weights::Weights;
+use crate::weights::stored::{check_finite, damaged};
 use crate::{Architecture, Error, ImageSize, Model, Result};
 
 /// The newest `format` that this version understands, and the one it writes. A file without that key is format 1.
@@ -17,10 +17,6 @@ const FORMAT: u32 = 1;
 pub(super) const MAX_TENSORS: usize = 8192;
 /// Room for that many tensors, and for the most classes with long names.
 const MAX_HEADER_MIB: u64 = 8;
-/// The counters of PyTorch's batch norm and of the `thop` profiler.
-const IGNORED_SUFFIXES: [&str; 3] = [".num_batches_tracked", "total_ops", "total_params"];
-/// Ultralytics keeps the distances of the box bins, which our decoding has built in, as a tensor.
-const BIN_TABLE_SUFFIX: &str = ".dfl.conv.weight";
 
 /// What a file says of itself.
 #[derive(Debug, Default)]
@@ -28,10 +24,6 @@ pub(crate) struct Metadata {
     pub architecture: Option<Architecture>,
     pub names: Option<Vec<String>>,
     pub image_size: Option<ImageSize>,
-}
-
-fn damaged(error: SafeTensorError) -> Error {
-    Error::Weights(format!("not a whole safetensors file or a PyTorch checkpoint; it may be cut off ({error})"))
 }
 
 pub(super) fn read_safetensors(bytes: &[u8]) -> Result<Model> {
@@ -68,7 +60,7 @@ fn parse_key<T, E: std::error::Error>(
     parsed.map_err(|error| Error::Weights(format!("metadata `{key}`: {error}")))
 }
 
-pub(crate) fn write_safetensors(model: &Model) -> Result<Vec<u8>> {
+pub(super) fn write_safetensors(model: &Model) -> Result<Vec<u8>> {
     let failed = |error: &dyn std::error::Error| Error::Weights(format!("cannot write the weights: {error}"));
     let keys = [
         ("format", FORMAT.to_string()),
@@ -78,7 +70,7 @@ pub(crate) fn write_safetensors(model: &Model) -> Result<Vec<u8>> {
     ];
     let stored = model.weights().iter().map(|(name, tensor)| {
         check_finite(name, tensor)?;
-        Ok((name, &tensor.shape, narrow(&tensor.values)))
+        Ok((name, tensor.shape(), narrow(tensor.values())))
     });
     let stored: Vec<_> = stored.collect::<Result<_>>()?;
     let views = stored.iter().map(|(name, shape, (dtype, data))| {
@@ -98,19 +90,6 @@ fn sort_header(file: &mut [u8]) -> serde_json::Result<()> {
     let mut sorted: serde_json::Value = serde_json::from_slice(header)?;
     sorted.sort_all_objects();
     serde_json::to_writer(header, &sorted)
-}
-
-pub(super) fn is_ignored(name: &str) -> bool {
-    IGNORED_SUFFIXES.iter().any(|end| name.ends_with(end))
-}
-
-pub(crate) fn widen(name: &str, dtype: Dtype, data: &[u8]) -> Result<Vec<f32>> {
-    match dtype {
-        Dtype::F32 => Ok(bytemuck::pod_collect_to_vec(data)),
-        Dtype::F16 => Ok(bytemuck::pod_collect_to_vec::<_, f16>(data).to_f32_vec()),
-        Dtype::BF16 => Ok(bytemuck::pod_collect_to_vec::<_, bf16>(data).to_f32_vec()),
-        other => Err(Error::Weights(format!("tensor {name:?} is {other}, not F16, BF16 or F32"))),
-    }
 }
 
 /// The values in the smallest type that holds every one of them exactly.
@@ -134,57 +113,4 @@ where
         (*back == *values).then(|| data.extend_from_slice(bytemuck::cast_slice(halves)))?;
     }
     Some(data)
-}
-
-pub(crate) fn check_finite(name: &str, tensor: &Tensor) -> Result<()> {
-    let finite = tensor.values.iter().fold(true, |finite, value| finite & value.is_finite());
-    finite.then_some(()).ok_or_else(|| Error::Weights(format!("tensor {name:?} holds a value that is not finite")))
-}
-
-fn check_bin_table(name: &str, table: &Tensor) -> Result<()> {
-    // A moving average of the constants drifts by its rounding errors.
-    let in_place = |(bin, distance): (usize, &f32)| (distance - bin as f32).abs() < 0.01;
-    let standard = table.values.len() == BOX_BINS && table.values.iter().enumerate().all(in_place);
-    let fault = || Error::Weights(format!("tensor {name:?} is not 0 to {}: these are other box bins", BOX_BINS - 1));
-    standard.then_some(()).ok_or_else(fault)
-}
-
-impl Weights {
-    pub(crate) fn from_safetensors(bytes: &[u8]) -> Result<Self> {
-        let file = SafeTensors::deserialize(bytes).map_err(damaged)?;
-        Self::from_stored(file.iter().filter(|(name, _)| !is_ignored(name)).map(|(name, view)| {
-            Ok((Tensor { shape: view.shape().to_vec(), values: widen(name, view.dtype(), view.data())? }, name.into()))
-        }))
-    }
-
-    /// From a file's tensors, each with its name.
-    pub(super) fn from_stored(tensors: impl Iterator<Item = Result<(Tensor, String)>>) -> Result<Self> {
-        let mut weights = Self::default();
-        for stored in tensors {
-            let (tensor, name) = stored?;
-            check_finite(&name, &tensor)?;
-            if name.ends_with(BIN_TABLE_SUFFIX) {
-                check_bin_table(&name, &tensor)?;
-            } else {
-                weights.insert(&name, tensor);
-            }
-        }
-        weights.restore_folded_norms();
-        Ok(weights)
-    }
-
-    /// A file saved with batch norm folded has a `conv.bias` in its place: make that a batch norm that only shifts.
-    fn restore_folded_norms(&mut self) {
-        let layers = self.tensors.keys().filter_map(|name| name.strip_suffix(".conv.bias"));
-        let folded: Vec<_> =
-            layers.filter(|layer| self.get(&format!("{layer}.bn.bias")).is_none()).map(String::from).collect();
-        for layer in folded {
-            let Some(bias) = self.tensors.remove(&format!("{layer}.conv.bias")) else { continue };
-            for (name, value) in [("weight", 1.0), ("running_mean", 0.0), ("running_var", 1.0 - BATCH_NORM_EPSILON)] {
-                let constant = Tensor { shape: bias.shape.clone(), values: vec![value; bias.values.len()] };
-                self.insert(&format!("{layer}.bn.{name}"), constant);
-            }
-            self.insert(&format!("{layer}.bn.bias"), bias);
-        }
-    }
 }

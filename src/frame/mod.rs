@@ -1,6 +1,12 @@
 //! Pixels borrowed from the caller.
 
+mod image_size;
+pub(crate) mod letterbox;
+pub(crate) mod plain;
+
 use std::ops::Range;
+
+pub use image_size::ImageSize;
 
 use crate::Result;
 use crate::error::require;

@@ -97,7 +97,7 @@ impl Program {
     }
 
     /// `weights` have been checked against the graph.
-    pub(super) fn import(&self, engine: &mut dyn Engine, space: Space, weights: &Weights) -> Result<()> {
+    pub fn import(&self, engine: &mut dyn Engine, space: Space, weights: &Weights) -> Result<()> {
         let mut values = vec![0.0; self.whole(space).length];
         for home in &self.homes {
             home.places().into_iter().zip(weights[&home.name].values()).for_each(|(at, &value)| values[at] = value);
@@ -105,7 +105,7 @@ impl Program {
         engine.write(self.whole(space), &values)
     }
 
-    pub(super) fn export(&self, engine: &mut dyn Engine, space: Space) -> Result<Weights> {
+    pub fn export(&self, engine: &mut dyn Engine, space: Space) -> Result<Weights> {
         let (values, mut weights) = (engine.read(self.whole(space))?, Weights::default());
         for home in &self.homes {
             let own = home.places().into_iter().map(|at| values[at]).collect();

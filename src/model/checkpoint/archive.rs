@@ -10,7 +10,7 @@ use zip::{CompressionMethod, ZipArchive};
 use super::pickle::Object;
 use super::{MAX_PATH_BYTES, refuse};
 use crate::weights::Tensor;
-use crate::weights::file::widen;
+use crate::weights::stored::widen;
 use crate::{Error, Model, Result};
 
 const MAX_PICKLE_BYTES: u64 = 16 << 20;
