@@ -1,7 +1,6 @@
 //! What holds of the back end as a whole. Each op is compared with PyTorch in the crate's `tests` folder.
 
 use super::*;
-use crate::frame::letterbox::{PADDING, blend_rows};
 use crate::weights::{Tensor, noise};
 use crate::{Detections, Error, ImageSize, Model, PixelFormat, Thresholds};
 
@@ -26,12 +25,10 @@ fn predict(model: &Model, images: &[&str], memory: Memory, threads: usize, isa: 
     backend.predictions().unwrap()
 }
 
-fn detect(backend: &mut CpuBackend, frame: Frame, thresholds: &Thresholds) -> (Letterbox, Option<Detections>) {
+fn detect(backend: &mut CpuBackend, frame: Frame, thresholds: &Thresholds) -> Option<Detections> {
     let size = ImageSize::new(backend.input_shape.height, backend.input_shape.width).unwrap();
-    let mut letterbox = Letterbox::default();
-    letterbox.fit(frame.width(), frame.height(), size);
     let findings = <dyn Backend>::detect(backend, frame, size, *thresholds);
-    (letterbox, findings.suspect_inputs.is_empty().then(|| findings.frames()[0].detections.clone()))
+    findings.suspect_inputs.is_empty().then(|| findings.frames()[0].detections.clone())
 }
 
 #[test]
@@ -64,31 +61,6 @@ fn every_instruction_set_agrees_with_the_best() {
 }
 
 #[test]
-fn the_letterbox_is_its_taps_applied_pixel_by_pixel() {
-    let mut backend = backend(&Model::shipped().unwrap(), "64x96", 1, Memory::Separate, 2, best_isa()).unwrap();
-    let mut random = fastrand::Rng::with_seed(1);
-    let formats = [PixelFormat::Rgb, PixelFormat::Bgr, PixelFormat::Rgba, PixelFormat::Bgra, PixelFormat::Grey];
-    let sizes = [(1, 1), (2, 1), (96, 64), (192, 128), (7, 300), (300, 2), (45, 31), (211, 173)];
-    for ((width, height), format) in sizes.into_iter().flat_map(|size| formats.map(|format| (size, format))) {
-        let (step, pitch) = (format.bytes_per_pixel(), width * format.bytes_per_pixel() + random.usize(..3));
-        let bytes: Vec<_> = (0..pitch * (height - 1) + width * step).map(|_| random.u8(..)).collect();
-        let frame = Frame::with_pitch(&bytes, width, height, pitch, format).unwrap();
-        let (Letterbox { rows, columns }, _) = detect(&mut backend, frame, &Thresholds::default());
-        for (pixel, found) in backend.storage.select_frame(0).chunks(4).enumerate() {
-            let down = rows.taps.get((pixel / 96).wrapping_sub(rows.margin));
-            let across = columns.taps.get((pixel % 96).wrapping_sub(columns.margin));
-            let expected = [0, 1, 2].map(|colour| {
-                let Some((down, across)) = down.zip(across) else { return i32::from(PADDING) };
-                let term = |y, side: usize| frame.colours(across.sources[side], y)[colour] * across.weights[side];
-                blend_rows(down.sources.map(|y| term(y, 0) + term(y, 1)), down.weights)
-            });
-            let [red, green, blue] = expected.map(|byte| byte as f32 / 255.0);
-            assert_eq!(found, [red, green, blue, 0.0], "pixel {pixel} of {width} x {height} {format:?}");
-        }
-    }
-}
-
-#[test]
 fn a_batch_too_large_for_any_machine_is_an_error() {
     let refusal = backend(&Model::shipped().unwrap(), "4096", 1 << 24, Memory::Arena, 1, best_isa()).err();
     assert!(matches!(refusal, Some(Error::Invalid(message)) if message.contains("smaller batch")));
@@ -108,8 +80,8 @@ fn skipping_the_boxes_of_weak_anchors_changes_no_detection() {
         for passing in [0, 1, 7, 100, 1000] {
             let thresholds =
                 Thresholds { confidence: scores[passing], iou: 1.0, max_detections: usize::MAX, every_class: false };
-            let found = detect(&mut skipping, frame, &thresholds).1.unwrap();
-            assert_eq!(found, detect(&mut whole, frame, &thresholds).1.unwrap());
+            let found = detect(&mut skipping, frame, &thresholds).unwrap();
+            assert_eq!(found, detect(&mut whole, frame, &thresholds).unwrap());
             assert_eq!(found.boxes.len(), scores.partition_point(|&score| score > scores[passing]));
         }
         assert!(skipping.anchors[0].boxes.contains(&[0.0; 4]), "nothing was skipped");
@@ -130,7 +102,7 @@ fn a_damaged_weight_in_either_branch_shows_even_with_nothing_to_find() {
         let mut backend = backend(&damaged, "64", 1, Memory::Arena, 2, best_isa()).unwrap();
         let frame = Frame::new(&[90], 1, 1, PixelFormat::Grey).unwrap();
         assert_eq!(
-            detect(&mut backend, frame, &Thresholds { confidence: 1.0, ..Thresholds::default() }).1,
+            detect(&mut backend, frame, &Thresholds { confidence: 1.0, ..Thresholds::default() }),
             None,
             "{name}"
         );

@@ -82,3 +82,36 @@ impl Letterbox {
 pub fn blend_rows(sums: [i32; 2], weights: [i32; 2]) -> i32 {
     (((weights[0] * (sums[0] >> 4)) >> 16) + ((weights[1] * (sums[1] >> 4)) >> 16) + 2) >> 2
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A GPU reads where the taps point with no check of its own.
+    #[test]
+    fn any_frame_is_centred_in_any_input_and_its_taps_stay_on_it() {
+        let (mut random, mut reused) = (fastrand::Rng::with_seed(1), Letterbox::default());
+        for _ in 0..2000 {
+            let [width, height] = [(); 2].map(|()| (random.usize(..=65_535) >> random.usize(..16)).max(1));
+            let input = ImageSize::new(32 * random.usize(1..=128), 32 * random.usize(1..=128)).unwrap();
+            let (mut fresh, title) = (Letterbox::default(), format!("{width} x {height} at {input}"));
+            fresh.fit(width, height, input);
+            reused.fit(width, height, input);
+
+            let axes = [(&fresh.columns, width, input.width()), (&fresh.rows, height, input.height())];
+            assert!(axes.iter().any(|&(axis, _, length)| axis.taps.len() == length), "{title}");
+            for ((axis, source_length, length), again) in axes.into_iter().zip([&reused.columns, &reused.rows]) {
+                let Axis { margin, taps, .. } = axis;
+                assert!(*margin == again.margin && *taps == again.taps, "{title}");
+                assert!(length - (2 * margin + taps.len()) <= 1, "{title}");
+                assert!(taps.is_sorted_by_key(|tap| tap.sources), "{title}");
+                for &Tap { sources: [first, second], weights } in taps {
+                    assert!((first..=first + 1).contains(&second) && second < source_length, "{title}");
+                    assert!((weights[0] + weights[1] - UNIT as i32).abs() <= 1, "{title}");
+                }
+                let edges = [*margin, margin + taps.len()].map(|edge| axis.to_source(edge as f32));
+                assert!(edges[0] == 0.0 && (edges[1] - source_length as f32).abs() < 0.02, "{title}");
+            }
+        }
+    }
+}

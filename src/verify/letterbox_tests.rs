@@ -101,13 +101,17 @@ impl Stored {
 
 type Letterboxer = fn(Frame, ImageSize) -> Vec<f32>;
 
+fn as_bytes(input: &[f32]) -> impl Iterator<Item = u8> {
+    input.iter().map(|value| (value * 255.0).round() as u8)
+}
+
 fn assert_is_opencv(place: fn(&Stored, PixelFormat, &[Rows], Letterboxer) -> Vec<f32>, letterbox: Letterboxer) {
     let all: Vec<Stored> = serde_json::from_str(include_str!("../../tests/expected/letterbox.json")).unwrap();
     let mut failures = Vec::new();
     for stored in &all {
         for &(format, spare) in stored.layouts() {
             let values = place(stored, format, &stored.planes(format, spare), letterbox);
-            if fnv1a(values.iter().map(|value| (value * 255.0).round() as u8)) != stored.digest {
+            if fnv1a(as_bytes(&values)) != stored.digest {
                 failures.push(format!("{} ({format:?}, {spare} spare bytes a row)", stored.why));
             }
         }
@@ -149,4 +153,34 @@ fn the_cuda_letterbox_is_opencvs() {
 #[ignore = "needs a GPU or the simulator: run scripts/test"]
 fn the_cuda_letterbox_is_opencvs_from_device_memory() {
     assert_is_opencv(Stored::in_device_memory, |frame, size| on_device(Device::Cuda(0), frame, size));
+}
+
+/// Frames of noise in every format, from one pixel to several times the input, and as thin as one row or column.
+fn assert_is_plain_on_random_frames(device: Device) {
+    use PixelFormat::{Bgr, Bgra, Grey, Nv12, Rgb, Rgba};
+    let mut random = fastrand::Rng::with_seed(1);
+    for format in [Rgb, Bgr, Rgba, Bgra, Grey, Nv12].repeat(8) {
+        let [width, height] = [(); 2].map(|()| {
+            let longest = [2, 40, 400, 400][random.usize(..4)];
+            random.usize(1..=longest)
+        });
+        let pitch = width.next_multiple_of(2) * format.bytes_per_pixel() + random.usize(..4);
+        let mut bytes = vec![0; 2 * pitch * height];
+        random.fill(&mut bytes);
+        let frame = Frame::with_pitch(&bytes, width, height, pitch, format).unwrap();
+        let size = ImageSize::new(32 * random.usize(1..4), 32 * random.usize(1..4)).unwrap();
+        let [found, expected] = [on_device(device, frame, size), plain::network_input(frame, size)];
+        assert!(as_bytes(&found).eq(as_bytes(&expected)), "{width} x {height} {format:?} at {size}");
+    }
+}
+
+#[test]
+fn the_cpu_letterbox_is_the_plain_one_on_random_frames() {
+    assert_is_plain_on_random_frames(Device::Cpu);
+}
+
+#[test]
+#[ignore = "needs a GPU or the simulator: run scripts/test"]
+fn the_cuda_letterbox_is_the_plain_one_on_random_frames() {
+    assert_is_plain_on_random_frames(Device::Cuda(0));
 }
