@@ -196,7 +196,7 @@ impl Detector {
         self.runner.time_launch_of(index, repeats, Some(job))
     }
 
-    fn require_idle(&self) -> Result<()> {
+    pub(crate) fn require_idle(&self) -> Result<()> {
         require!(self.submitted.is_empty(), "wait for the submitted frames first");
         Ok(())
     }
@@ -209,6 +209,8 @@ impl Detector {
     }
 
     fn fit(&mut self, frames: &[Frame], slot: usize) -> Result<()> {
+        // `runner` lends it mutably, so a caller can put any other in its place.
+        require!(self.runner.detects_at(self.image_size), "the runner is not a detector's of size {}", self.image_size);
         let readable = self.device() != Device::Cpu || !frames.iter().any(Frame::is_on_device);
         require!(readable, "a detector on the CPU cannot read a frame in device memory");
         let letterboxes = &mut self.slots[slot].letterboxes;

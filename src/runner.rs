@@ -7,7 +7,7 @@ use crate::error::require;
 use crate::graph::{Graph, Shape};
 use crate::plan::{Plan, Tap};
 use crate::weights::Weights;
-use crate::{Error, LaunchInfo, Memory, Predictions, Result, RunnerOptions, dispatch};
+use crate::{Error, ImageSize, LaunchInfo, Memory, Predictions, Result, RunnerOptions, dispatch};
 
 /// One layer's output for a whole batch.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,6 +55,11 @@ impl Runner {
     /// As given, with the device resolved.
     pub fn options(&self) -> &RunnerOptions {
         &self.options
+    }
+
+    /// Whether the graph leads from an RGB image of this size to boxes.
+    pub(crate) fn detects_at(&self, size: ImageSize) -> bool {
+        self.decodes && self.input == Shape { height: size.height(), width: size.width(), channels: 3 }
     }
 
     /// Takes `[image][row][column][channel]` for the whole batch, and keeps it for any number of runs.

@@ -70,7 +70,7 @@ impl Tiling {
     /// The detector's thresholds hold for the merged boxes. Those have no [`Detector::class_scores`], so asking for them
     /// is an error.
     pub fn detect(&self, detector: &mut Detector, frame: Frame) -> Result<Detections> {
-        require!(detector.in_flight() == 0, "wait for the submitted frames first");
+        detector.require_idle()?;
         let cover = Cover::new([frame.width(), frame.height()], self.tile_size(detector.image_size()), self.overlap);
         require!(!detector.selection.keeps_class_scores, "a box that is merged from tiles has no class scores");
         let for_tiles = for_tiles(&detector.selection);

@@ -2,8 +2,10 @@
 
 use std::sync::Barrier;
 
+use gdfc::graph::{Graph, Shape};
 use gdfc::verify::Leaf;
-use gdfc::{Detections, Detector, DetectorOptions, Device, Error, Frame, Model, PixelFormat, Thresholds};
+use gdfc::weights::Weights;
+use gdfc::{Detections, Detector, DetectorOptions, Device, Error, Frame, Model, PixelFormat, Runner, Thresholds};
 
 /// Low enough that the smallest input has many boxes of several classes.
 const KEEN: Thresholds = Thresholds { confidence: 0.0, iou: 0.7, max_detections: 300, every_class: false };
@@ -154,4 +156,17 @@ fn impossible_frames_are_refused() {
     assert_refused(on_device(256..u64::MAX, 1 << 31), "under 4 GiB");
     let mut detector = detector(&Model::shipped().unwrap(), Device::Cpu, 1);
     assert_refused(detector.detect(on_device(256..304, 12).unwrap()), "on the CPU cannot read");
+}
+
+#[test]
+fn a_runner_of_another_size_or_without_a_head_takes_no_frames() {
+    let (model, leaves) = (Model::shipped().unwrap(), Leaf::batch(1));
+    let mut detector = detector(&model, Device::Cpu, 1);
+    let (mut headless, image) = Graph::new(Shape { height: 32, width: 64, channels: 3 });
+    headless.conv("stem", image, 8, 3, 2);
+    for graph in [model.graph("32".parse().unwrap()), headless] {
+        let options = *detector.runner().options();
+        *detector.runner() = Runner::new(&graph, &Weights::seeded(&graph), &options).unwrap();
+        assert_refused(detector.detect(leaves[0].frame()), "not a detector's of size 32x64");
+    }
 }
