@@ -27,6 +27,8 @@ pub fn overlap<'scope, In: Send + 'scope, Out: Send + 'scope>(
     items: impl Iterator<Item = In> + Send + 'scope,
     work: &'scope (impl Fn(In) -> Out + Sync),
 ) -> impl Iterator<Item = Out> {
+    // With none, every item would be dropped unseen.
+    let workers = workers.max(1);
     let (mut inboxes, mut outboxes) = (Vec::new(), Vec::new());
     for _ in 0..workers {
         let ((inbox, tasks), (done, outbox)) = (sync_channel(0), sync_channel(0));
@@ -47,7 +49,7 @@ mod tests {
 
     #[test]
     fn keeps_the_order() {
-        for (workers, count) in [(1, 0), (1, 5), (3, 2), (4, 101)] {
+        for (workers, count) in [(0, 3), (1, 0), (1, 5), (3, 2), (4, 101)] {
             let squares: Vec<_> = std::thread::scope(|scope| overlap(scope, workers, 0..count, &|n| n * n).collect());
             assert_eq!(squares, Vec::from_iter((0..count).map(|n| n * n)));
         }

@@ -27,7 +27,8 @@ pub struct RunnerOptions {
     pub memory: Memory,
     /// On a GPU, launches kernels one by one rather than as a graph. It is slower, and suits profilers.
     pub plain_launches: bool,
-    /// On a GPU, gives each layer a launch of its own, so that [`Runner::layer`](crate::Runner::layer) can read it. It is slower.
+    /// On a GPU, gives each layer a launch of its own, so that [`Runner::layer`](crate::Runner::layer) can read it. It
+    /// is slower.
     pub unfused: bool,
 }
 

@@ -45,6 +45,7 @@ use crate::boxes::selection::Selection;
 use crate::error::require;
 use crate::frame::letterbox::Letterbox;
 use crate::graph::Shape;
+use crate::overlap::cores;
 use crate::plan::{Head, IMAGE_CHANNELS, Plan, View};
 use crate::{Frame, LaunchInfo, Memory, Predictions, Result};
 
@@ -66,7 +67,7 @@ pub(crate) struct CpuBackend {
 }
 
 fn thread_count(chosen: Option<usize>) -> usize {
-    chosen.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
+    chosen.unwrap_or_else(cores)
 }
 
 impl CpuBackend {

@@ -64,7 +64,7 @@ impl Check {
     /// At most a batch of frames, at each of the thresholds, against a plain letterbox and a plain NMS around the
     /// detector's own network. The network's rounding is then the same on both sides, so no tie needs excusing.
     pub fn frames(detector: &mut Detector, frames: &[Frame], thresholds: &[Thresholds]) -> Result<Self> {
-        let (size, batch) = (detector.image_size(), detector.runner().options().batch);
+        let (size, batch) = (detector.image_size(), detector.batch());
         require!(frames.len() <= batch, "{} frames do not fit a batch of {batch}", frames.len());
         require!(!frames.iter().any(Frame::is_on_device), "the plain letterbox cannot read device memory");
         let mut input: Vec<_> = frames.iter().flat_map(|&frame| plain::network_input(frame, size)).collect();
