@@ -29,7 +29,7 @@ impl Shape {
     }
 }
 
-/// The output of one node.
+/// The output of one node. It has a meaning only in the graph that made it: another may panic at it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Value(pub(crate) usize);
 

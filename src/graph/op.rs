@@ -13,6 +13,8 @@ pub const SCSA_STRIPS: [usize; 4] = [3, 5, 7, 9];
 /// Side of SCSA's pooling windows. The remainder is dropped, and a shorter map is one window.
 pub const SCSA_WINDOW: usize = 7;
 pub const SCSA_HEADS: usize = 4;
+/// In one image's map, so that sizes worked out from it do not wrap around. Every model at every size has fewer.
+const MAX_MAP_VALUES: usize = i32::MAX as usize;
 
 /// A square convolution, zero-padded by half its size.
 #[derive(Clone, Copy, Debug)]
@@ -167,7 +169,7 @@ impl Op {
             Op::Upsample | Op::DySample(_) => Shape { height: 2 * x.height, width: 2 * x.width, ..x },
             Op::Haar => Shape { height: x.height.div_ceil(2), width: x.width.div_ceil(2), channels: 4 * x.channels },
             Op::InverseHaar => Shape { height: 2 * x.height, width: 2 * x.width, channels: x.channels / 4 },
-            Op::Attention(heads) => Shape { channels: heads.count * heads.value_channels, ..x },
+            Op::Attention(heads) => Shape { channels: heads.count.saturating_mul(heads.value_channels), ..x },
             Op::DynamicConv(conv) => Shape { channels: conv.filters, ..x },
             Op::Decode { .. } => {
                 let anchors = inputs.iter().step_by(2).map(|level| level.pixels()).sum();
@@ -177,10 +179,12 @@ impl Op {
         }
     }
 
-    /// What is wrong with these inputs, if anything.
+    /// What is wrong with these inputs, if anything. Their own nodes have no fault, but an attribute can be any number.
     pub(super) fn fault(&self, inputs: &[Shape], output: Shape) -> Option<&'static str> {
-        if output.elements() == 0 {
-            return Some("its map is empty");
+        match output.height.saturating_mul(output.width).saturating_mul(output.channels) {
+            0 => return Some("its map is empty"),
+            1..=MAX_MAP_VALUES => {}
+            _ => return Some("a map must have fewer than 2^31 values an image"),
         }
         let same_sides = |a: &Shape, b: &Shape| (a.height, a.width) == (b.height, b.width);
         let (holds, rule) = match self {
@@ -200,9 +204,12 @@ impl Op {
                 "a weighted sum needs two or three maps of one shape",
             ),
             Op::Concat => (inputs.iter().all(|x| same_sides(x, &output)), "a concat needs maps of one size"),
-            Op::Slice { first, channels } => (first + channels <= inputs[0].channels, "the slice is out of range"),
+            Op::Slice { first, channels } => {
+                (first.saturating_add(*channels) <= inputs[0].channels, "the slice is out of range")
+            }
             Op::Attention(heads) => (
-                heads.key_channels > 0 && heads.count * heads.span() == inputs[0].channels,
+                (1..inputs[0].channels).contains(&heads.key_channels)
+                    && heads.count.saturating_mul(heads.span()) == inputs[0].channels,
                 "the heads do not add up to the input's channels",
             ),
             Op::Decode { .. } => (

@@ -27,7 +27,7 @@ impl Weights {
         for Parameter { name, shape, .. } in graph.parameters() {
             let (centre, spread) = range(name, shape);
             let mut values: Vec<_> = noise(name).take(shape.iter().product()).map(|x| centre + spread * x).collect();
-            if let [.., _, inputs @ (2..), rows, columns] = shape[..] {
+            if let [.., _, inputs @ (2..), rows @ (1..), columns @ (1..)] = shape[..] {
                 values.chunks_mut(inputs * rows * columns).for_each(remove_mean);
             }
             weights.insert(name, Tensor { shape: shape.clone(), values });
@@ -53,13 +53,13 @@ fn range(name: &str, shape: &[usize]) -> (f32, f32) {
         // Pixels vary little.
         ["model", "0", "conv", "weight"] => filter(6.0, inputs),
         // YOLOv8's neck, whose layers have two digits, is the one place where a bottleneck is not added to its input.
-        ["model", layer, "m", _, "cv2", "conv", "weight"] if layer.len() > 1 && shape[0] == shape[1] => {
+        ["model", layer, "m", _, "cv2", "conv", "weight"] if layer.len() > 1 && shape.first() == shape.get(1) => {
             filter(1.25, inputs)
         }
         // ECA's gates stay mostly open, as many follow one another.
-        [.., "attn", "conv", "weight"] => (1.5 / shape[2] as f32, 1.5 / shape[2] as f32),
+        [.., "attn", "conv", "weight"] if let Some(&taps) = shape.get(2) => (1.5 / taps as f32, 1.5 / taps as f32),
         // These end a branch that is added to its input.
-        [.., "m", _, "cv2", "conv", "weight"] if shape[3] == 3 => filter(0.5, inputs),
+        [.., "m", _, "cv2", "conv", "weight"] if shape.get(3) == Some(&3) => filter(0.5, inputs),
         [.., "proj", "conv", "weight"] | [.., "ffn", "1", "conv", "weight"] => filter(0.5, inputs),
         // SCSA's three gates leave about an eighth.
         [.., "routing", "weight"] => filter(4.0, inputs),

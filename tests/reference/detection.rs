@@ -133,3 +133,20 @@ on_cpu_and_cuda!(nms_over_every_class_is_exact, |devices: &[Device]| {
         (device.to_string(), check)
     }));
 });
+
+on_cpu_and_cuda!(nms_is_exact_at_random_thresholds, |devices: &[Device]| {
+    let (mut random, leaves) = (fastrand::Rng::with_seed(1), Leaf::batch(2));
+    assert_all_pass(["32x64", "96x32", "64x64"].map(|size| {
+        let model = Model::seeded("yolo11-n".parse().unwrap(), random.usize(1..40)).unwrap();
+        let frames = Vec::from_iter(leaves[..random.usize(1..=2)].iter().map(Leaf::frame));
+        // Seeded scores lie around 0.0025.
+        let thresholds = [false, true, false, true].map(|every_class| Thresholds {
+            confidence: 0.005 * random.f32(),
+            iou: random.f32(),
+            max_detections: random.usize(1..100),
+            every_class,
+        });
+        let mut detector = detector(&model, devices[0], Some(size), frames.len());
+        (format!("{} classes at {size}", model.names().len()), Check::frames(&mut detector, &frames, &thresholds))
+    }));
+});

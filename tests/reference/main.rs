@@ -34,18 +34,30 @@ mod models;
 mod numbers;
 mod ops;
 mod random_graphs;
+mod random_ops;
+mod refusals;
 mod sizes;
 mod wgmma;
 
 use std::path::Path;
 
-use gdfc::Device;
+use gdfc::gradient::{Differentiator, DifferentiatorOptions};
+use gdfc::graph::Graph;
 use gdfc::verify::Check;
+use gdfc::weights::Weights;
+use gdfc::{Device, FeatureMap};
 use serde::de::DeserializeOwned;
 
 /// Every card that the driver shows.
 fn cards() -> Vec<Device> {
     gdfc::cuda::driver().unwrap().cards.iter().map(|card| Device::Cuda(card.ordinal)).collect()
+}
+
+/// A graph's results as training computes them on the CPU: op by op, with no planner and with loops of its own.
+fn unplanned(graph: &Graph, weights: &Weights, input: &[f32]) -> Vec<FeatureMap> {
+    let batch = input.len() / graph.nodes()[0].shape.elements();
+    let options = DifferentiatorOptions { device: Device::Cpu, batch, threads: Some(1), ..Default::default() };
+    Differentiator::new(graph, weights, &options).unwrap().forward(input).unwrap()
 }
 
 fn expected_bytes(name: &str) -> Vec<u8> {
