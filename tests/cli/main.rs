@@ -14,6 +14,8 @@ mod layouts;
 mod limits;
 #[cfg(target_os = "linux")]
 mod mishaps;
+#[cfg(unix)]
+mod names;
 mod outputs;
 mod photos;
 mod pipe;

@@ -84,7 +84,7 @@ impl Explain {
             let layers = map.layers.iter().map(
                 |(name, heat)| json!({"name": name, "heat": Vec::from_iter(heat.values.chunks(heat.shape.width))}),
             );
-            return terminal::print(json!({
+            return terminal::print(terminal::compact_json(&json!({
                 "image": self.photo.to_string_lossy(),
                 "imgsz": [size.height(), size.width()],
                 "class": map.class,
@@ -94,7 +94,7 @@ impl Explain {
                 "peak": peak,
                 "picture": picture.as_ref().map(|path| path.to_string_lossy()),
                 "layers": Vec::from_iter(layers),
-            }));
+            }))?);
         }
         let layers = Vec::from_iter(map.layers.iter().map(|(name, _)| name.as_str())).join(", ");
         let place = peak.map_or("adds nothing to it".into(), |[x, y]| format!("peaks at x {x:.0}, y {y:.0}"));

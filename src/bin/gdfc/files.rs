@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use tempfile::NamedTempFile;
 
-use crate::terminal::{self, printable};
+use crate::terminal;
 
 /// How the hidden name of an unfinished file or folder starts.
 pub const DRAFT_PREFIX: &str = ".gdfc-draft-";
@@ -35,7 +35,7 @@ pub fn distinct_stems<'a>(photos: impl Iterator<Item = (&'a Path, &'a Path)> + C
             numbered.as_mut_os_string().push(format!("-{number}"));
             if reserved.insert(key(&numbered)) {
                 let message = format!("{} shares its name, so it is saved as {}", path.display(), numbered.display());
-                terminal::note(printable(&message));
+                terminal::note(message);
                 return numbered;
             }
         }

@@ -22,6 +22,7 @@ mod verify;
 
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
 use options::WrongUsage;
@@ -58,7 +59,18 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            help.exit()
+        }
+        Err(error) => {
+            // It quotes an argument, which may be a file's name.
+            error.to_string().lines().for_each(terminal::note);
+            return ExitCode::from(WrongUsage::STATUS);
+        }
+    };
+    let outcome = match arguments.command {
         Command::Predict(command) => command.run(),
         Command::Val(command) => command.run(),
         Command::Train(command) => command.run(),
@@ -78,7 +90,7 @@ fn main() -> ExitCode {
         Err(error) if error.is::<terminal::ClosedPipe>() => ExitCode::SUCCESS,
         Err(error) => {
             terminal::report(&error);
-            ExitCode::from(if error.is::<WrongUsage>() { 2 } else { 1 })
+            ExitCode::from(if error.is::<WrongUsage>() { WrongUsage::STATUS } else { 1 })
         }
     }
 }

@@ -14,10 +14,14 @@ use crate::terminal;
 /// As in the GDFC-YOLO paper, so that sizes compare with its tables.
 const SEEDED_CLASSES: usize = 7;
 
-/// Options that contradict each other. The command exits with status 2, as for any other wrong usage.
+/// Options that contradict each other. The command exits as for any other wrong usage.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct WrongUsage(pub String);
+
+impl WrongUsage {
+    pub const STATUS: u8 = 2;
+}
 
 /// Parses a count from 1 to `most`.
 pub fn count_up_to(most: usize) -> RangedU64ValueParser<usize> {

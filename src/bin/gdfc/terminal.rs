@@ -28,13 +28,23 @@ pub fn print(line: impl Display) -> Result<()> {
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print(inert_json(&serde_json::to_string_pretty(value)?))
+    print(pretty_json(value)?)
 }
 
-/// Writes to standard error. If that fails, there is nowhere left to say so.
+/// Writes one line to standard error, whatever names it holds.
 pub fn note(message: impl Display) {
-    let lines: Vec<_> = message.to_string().split('\n').map(printable).collect();
-    let _ = writeln!(io::stderr(), "{}", lines.join("\n"));
+    write_to_stderr(&printable(&message.to_string()));
+}
+
+/// An error may list its causes on indented lines. Any other line break comes from a name, and is spelled out.
+pub fn report(error: &anyhow::Error) {
+    let lines: Vec<_> = format!("error: {error:#}").split("\n  ").map(printable).collect();
+    write_to_stderr(&lines.join("\n  "));
+}
+
+/// If that fails, there is nowhere left to say so.
+fn write_to_stderr(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
 }
 
 /// A bar on standard error, if that is a terminal, which leaves no trace.
@@ -43,17 +53,21 @@ pub fn progress(photos: usize) -> ProgressBar {
     ProgressBar::new(photos as u64).with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
-pub fn report(error: &anyhow::Error) {
-    note(format_args!("error: {error:#}"));
-}
-
 /// Whether a file or class name could use it to steer the terminal, or to break or reorder a line.
 fn steers(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+pub fn compact_json(value: &impl Serialize) -> Result<String> {
+    Ok(inert_json(&serde_json::to_string(value)?))
+}
+
+pub fn pretty_json(value: &impl Serialize) -> Result<String> {
+    Ok(inert_json(&serde_json::to_string_pretty(value)?))
+}
+
 /// The same JSON, safe in a terminal and valid as YAML. Serde escapes only what JSON itself forbids.
-pub fn inert_json(json: &str) -> String {
+fn inert_json(json: &str) -> String {
     let mut inert = String::with_capacity(json.len());
     for character in json.chars() {
         if (character > '~' && steers(character)) || matches!(character, '\u{feff}' | '\u{fffe}' | '\u{ffff}') {

@@ -42,8 +42,8 @@ impl ColdStart {
         let time = start.elapsed();
 
         let ended = child.wait_with_output()?;
-        let complaint = String::from_utf8_lossy(&ended.stderr);
-        ensure!(ended.status.success(), "the cold start failed ({}): {}", ended.status, complaint.trim_end());
+        let complaint = String::from_utf8_lossy(&ended.stderr).trim_end().replace('\n', "\n  ");
+        ensure!(ended.status.success(), "the cold start failed ({}): {complaint}", ended.status);
         let memory: Self = serde_json::from_str(&line.context("the cold start gave no result")??)?;
         Ok(Self {
             cold_start_ms: is_timed.then(|| milliseconds(time)),

@@ -42,7 +42,7 @@ pub fn serve(cases: &mut [Case], entries: Vec<Entry>, is_timed: bool) -> Result<
         export(case, &tensors)?;
         offers.push(Offer { entry, tensors });
     }
-    terminal::print(serde_json::to_string(&offers)?)?;
+    terminal::print(terminal::compact_json(&offers)?)?;
 
     for line in std::io::stdin().lines() {
         let request: Request =

@@ -217,7 +217,7 @@ impl Bench {
             .iter()
             .flat_map(|entry| &entry.warnings)
             .for_each(|text| terminal::note(format_args!("warning: {text}")));
-        let saved = self.report.write(&FILES, || Ok([serde_json::to_vec_pretty(&entries)?]));
+        let saved = self.report.write(&FILES, || Ok([terminal::pretty_json(&entries)?.into()]));
         let shown = if self.json { terminal::print_json(&entries) } else { terminal::print(tables::text(&entries)) };
         earlier.map_or(Ok(()), |earlier| earlier.check(&entries, self.tolerance)).and(saved).and(shown)
     }

@@ -122,7 +122,7 @@ fn write(out: &Path, entries: &[Entry], names: &[String]) -> Result<()> {
 
     let places: String = used.iter().map(|&split| format!("{0}: {0}/images\n", SPLITS[split])).collect();
     // JSON is YAML, and quotes every name, so no reader takes `no` for false.
-    let list = terminal::inert_json(&json!(names).to_string());
+    let list = terminal::compact_json(&names)?;
     fs::write(draft.path().join("data.yaml"), format!("{places}nc: {}\nnames: {list}\n", names.len()))?;
     for name in used.iter().map(|&split| SPLITS[split]).chain(["data.yaml"]) {
         fs::rename(draft.path().join(name), out.join(name))?;

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::studies::Variant;
 use crate::data::faults::Faults;
 use crate::files::write_atomically;
+use crate::terminal::pretty_json;
 use crate::train::folder::{self, Folder};
 use crate::train::monitor::Monitor;
 use crate::train::recipe::contradiction;
@@ -82,7 +83,7 @@ impl Budget {
         own["imgsz"] = json!(self.size.to_string());
         own["model_scale"] = json!(scale);
         own["device"] = json!(self.resources.arithmetic(self.settings.amp)?);
-        let text = format!("{own:#}\n");
+        let text = pretty_json(&own)? + "\n";
         if file.symlink_metadata().is_err() {
             return write_atomically(file, text.as_bytes(), false);
         }

@@ -11,7 +11,7 @@ use super::Finding;
 use super::outputs::Saved;
 use super::sources::Input;
 use crate::files::{csv_lines, inert_cell};
-use crate::terminal::{inert_json, printable};
+use crate::terminal::{compact_json, printable};
 
 const CSV_HEADER: [&str; 10] = ["image", "width", "height", "class", "name", "score", "left", "top", "right", "bottom"];
 /// A longer text shifts its own row of the table rather than widening all.
@@ -66,7 +66,7 @@ impl<'a> JsonLine<'a> {
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        Ok((inert_json(&serde_json::to_string(self)?) + "\n").into())
+        Ok((compact_json(self)? + "\n").into())
     }
 }
 

@@ -19,7 +19,7 @@ use gdfc::score::default_options;
 use gdfc::{Detections, DetectorOptions, Detectors, Model, Photo, Runner, Thresholds, Tiling};
 
 use crate::options::{DeviceOptions, ThresholdOptions, TileOptions, TrainedOptions, WrongUsage, count_up_to};
-use crate::terminal::{self, ClosedPipe, printable};
+use crate::terminal::{self, ClosedPipe};
 use listing::{Format, Listing};
 use outputs::{OutputOptions, Saved};
 use pipe::PipeOptions;
@@ -191,7 +191,7 @@ fn report<'a>(
     writes_files: bool,
 ) -> Result<Tally> {
     let progress = terminal::progress(count);
-    let note = |message: String| progress.suspend(|| terminal::note(printable(&message)));
+    let note = |message: String| progress.suspend(|| terminal::note(message));
     let shares_terminal = std::io::stdout().is_terminal();
     let mut tally = Tally::default();
     let mut text = listing.header()?;

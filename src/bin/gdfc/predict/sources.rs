@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use gdfc::{Found, Photo};
 
-use crate::terminal::{self, printable};
+use crate::terminal;
 
 pub struct Input {
     /// Its place in the run.
@@ -61,12 +61,12 @@ impl Search {
 
     pub fn say_what_was_left_out(&self) {
         if let Some(first) = self.skipped.first() {
-            let (count, first) = (self.skipped.len(), printable(&first.to_string_lossy()));
+            let (count, first) = (self.skipped.len(), first.display());
             terminal::note(format_args!("pictures skipped: {count}, such as {first}; convert them to JPEG or PNG"));
         }
         if self.in_out > 0 {
             terminal::note(format_args!("pictures not read, as they lie in --out: {}", self.in_out));
         }
-        self.problems.iter().for_each(|problem| terminal::note(format_args!("error: {}", printable(problem))));
+        self.problems.iter().for_each(|problem| terminal::note(format_args!("error: {problem}")));
     }
 }

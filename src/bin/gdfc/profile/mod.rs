@@ -185,7 +185,7 @@ impl Profile {
 
     /// Without times there is no trace or roofline.
     fn save(&self, report: &Report) -> Result<()> {
-        let json = || serde_json::to_vec_pretty(report);
+        let json = || terminal::pretty_json(report).map(Vec::from);
         let Some(ceilings) = report.ceilings else { return self.report.write(&[FILES[0]], || Ok([json()?])) };
         self.report.write(&FILES, || {
             Ok([json()?, serde_json::to_vec(&pictures::trace(report))?, pictures::roofline(report, ceilings)?.into()])

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::files::csv_lines;
 use crate::plot::{Line, panels};
+use crate::terminal::pretty_json;
 
 type Column = (&'static str, fn(&Epoch) -> Option<f64>);
 
@@ -53,5 +54,5 @@ pub fn settings(checkpoint: &Checkpoint) -> Result<Vec<u8>> {
     all["imgsz"] = json!(checkpoint.image_size().to_string());
     all["data"] = json!(checkpoint.data().to_string_lossy());
     all["arithmetic"] = json!(checkpoint.arithmetic());
-    Ok(format!("{all:#}\n").into_bytes())
+    Ok((pretty_json(&all)? + "\n").into())
 }

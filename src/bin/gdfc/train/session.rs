@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 use gdfc::graph::block_of;
 use gdfc::train::{Carried, Checkpoint, Trainer};
+use indicatif::DecimalBytes;
 
 use super::folder::Folder;
 use super::monitor::Monitor;
@@ -54,21 +55,20 @@ pub fn run(trainer: &mut Trainer, folder: &Folder, monitor: &mut Monitor) -> Res
 
 pub fn introduce(trainer: &Trainer) {
     let (loader, budget, settings) = (trainer.loader(), trainer.budget(), trainer.settings());
-    let gigabytes = |bytes: u64| format!("{:.2} GB", bytes as f64 / 1e9);
     let streamed = match loader.photos() - loader.cached_photos() {
         0 => String::new(),
         count => format!("; {count} training photos stream from disk"),
     };
     terminal::note(format_args!(
-        "photos: {} to train on, {} to validate on, {} cached{streamed}\n\
-         memory: a batch of {} needs {}{}\n\
-         optimizer: {:?} at {}; box loss: {:?}; arithmetic: {}",
+        "photos: {} to train on, {} to validate on, {} cached{streamed}",
         loader.photos(),
         trainer.validation_photos(),
-        gigabytes(trainer.cached_bytes()),
-        settings.batch,
-        gigabytes(budget.need),
-        budget.available.map_or(String::new(), |free| format!(" of {} free", gigabytes(free))),
+        DecimalBytes(trainer.cached_bytes()),
+    ));
+    let free = budget.available.map_or(String::new(), |free| format!(" of {} free", DecimalBytes(free)));
+    terminal::note(format_args!("memory: a batch of {} needs {}{free}", settings.batch, DecimalBytes(budget.need)));
+    terminal::note(format_args!(
+        "optimizer: {:?} at {}; box loss: {:?}; arithmetic: {}",
         settings.optimizer,
         settings.lr0.unwrap_or_default() as f32,
         settings.loss().boxes,
@@ -107,7 +107,7 @@ pub fn list(carried: &Carried, classes: usize) {
     let class_rows = format!("{} of {classes} classes", carried.classes.len());
     let names = ["whole layers", "layers in part", "fresh layers", &class_rows];
     for (name, list) in names.into_iter().zip(lists.iter().chain([&carried.classes])) {
-        let items = if list.is_empty() { "none".into() } else { terminal::printable(&list.join(", ")) };
+        let items = if list.is_empty() { "none".into() } else { list.join(", ") };
         terminal::note(format_args!("  {name}: {items}"));
     }
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Run;
+use crate::terminal::compact_json;
 
 #[derive(Serialize)]
 struct Prediction<'a> {
@@ -53,5 +54,5 @@ pub fn files(run: &Run, split: &Split, names: &[String]) -> Result<[Vec<u8>; 2]>
         names.iter().zip(&category_ids).filter_map(|(name, id)| Some(json!({"id": id.as_ref()?, "name": name})));
     let categories: Vec<_> = categories.collect();
     let labels = json!({"info": {}, "images": images, "annotations": annotations, "categories": categories});
-    Ok([serde_json::to_vec(&predictions)?, serde_json::to_vec(&labels)?])
+    Ok([compact_json(&predictions)?.into(), compact_json(&labels)?.into()])
 }
