@@ -54,6 +54,16 @@ fn the_picture_glows_at_the_peak_and_replaces_nothing() {
 }
 
 #[test]
+#[cfg(unix)]
+fn the_photo_is_not_replaced_through_a_link() {
+    let scratch = Scratch::with(&[("heat/leaf-class-0.jpg", LEAF)]);
+    std::os::unix::fs::symlink("heat/leaf-class-0.jpg", scratch.path("leaf.jpg")).unwrap();
+    let command = "explain leaf.jpg --device cpu --imgsz 32 --class 0 --out new/../heat --overwrite";
+    scratch.run(command).exits(2).says("is the photo being read");
+    assert_eq!(scratch.read("heat/leaf-class-0.jpg"), LEAF);
+}
+
+#[test]
 fn a_wrong_class_or_layer_says_what_there_is() {
     let scratch = Scratch::with(&[("leaf.jpg", LEAF)]);
     scratch.run("explain leaf.jpg --class 9").exits(2).says("no class \"9\"");

@@ -13,9 +13,13 @@ const FULL_DISK: &str = "trap '' XFSZ && ulimit -f 4";
 /// Writing past them kills the command in the middle of a file, with no chance to tidy up.
 const KILLED: &str = "ulimit -c 0 && ulimit -f 4";
 
-const COMMANDS: [&str; 4] = [
+const COMMANDS: [&str; 7] = [
     "predict set/a.jpg --device cpu --imgsz 64 --out out",
     "val --data set --device cpu --imgsz 64 --out out",
+    "explain set/a.jpg --device cpu --imgsz 64 --out out",
+    "bench --source set/a.jpg --device cpu --threads 1 --model yolo11-n --imgsz 32 --iterations 20 --duration 0 --batch 1,2,3 \
+     --warmup 0 --out out",
+    "profile --device cpu --imgsz 32 --untimed --out out",
     "data check set --out out",
     "convert weights out/weights",
 ];
@@ -77,6 +81,16 @@ fn a_read_only_folder_is_named() {
         limited(&scratch, script, command).exits(1).says("cannot write out/");
     }
     limited(&scratch, script, "data split set --out out").exits(1).says("cannot finish out");
+}
+
+#[test]
+fn only_plain_files_are_replaced_and_a_report_is_refused_before_the_work() {
+    let scratch = inputs();
+    std::fs::create_dir_all(scratch.path("out/labels.json")).unwrap();
+    let run = scratch.run("val --data set --device cpu --out out --overwrite").exits(1).says("is no plain file");
+    assert!(!run.stderr.contains("to detect") && !scratch.path("out/pr_curve.svg").exists(), "{run:#?}");
+    limited(&scratch, "mkfifo pipe", "convert weights pipe --overwrite").exits(1).says("is no plain file");
+    assert!(!scratch.path("pipe").is_file());
 }
 
 #[test]

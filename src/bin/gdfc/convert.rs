@@ -7,7 +7,7 @@ use clap::Args;
 use gdfc::Model;
 use serde_json::json;
 
-use crate::files::{create_folder, write_atomically};
+use crate::files::{create_folder, is_same_file, write_together};
 use crate::options::WrongUsage;
 use crate::terminal;
 
@@ -45,12 +45,12 @@ impl Convert {
         let model = Model::load(&input)?;
         // First, since a path such as `new/../best.pt` leads nowhere until then, and would pass the checks below.
         output.parent().map(create_folder).transpose()?;
-        let is_input = input.canonicalize().is_ok_and(|input| output.canonicalize().is_ok_and(|path| path == input));
+        let is_input = is_same_file(&input, &output);
         ensure!(!is_input, WrongUsage(format!("{} is the file being read: choose another OUT", output.display())));
         let is_free = overwrite || output.symlink_metadata().is_err();
         ensure!(is_free, "{} exists already: choose another OUT, or add --overwrite", output.display());
 
-        write_atomically(&output, &model.to_safetensors()?, overwrite)?;
+        write_together([(output.clone(), model.to_safetensors()?)], overwrite)?;
         let (architecture, classes, size) = (model.architecture(), model.names().len(), model.image_size());
         terminal::note(format_args!("wrote {}: {architecture}, {classes} classes, imgsz {size}", output.display()));
         if json {

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use gdfc::explain::{ExplainOptions, HeatMap};
 use gdfc::{ImageSize, Model, Photo, Thresholds};
 use serde_json::json;
 
-use crate::files::{ReportOptions, ensure_free, write_atomically};
+use crate::files::{ReportOptions, create_folder, ensure_free, is_same_file, write_atomically};
 use crate::options::{DeviceOptions, TrainedOptions, WrongUsage};
 use crate::terminal::{self, printable};
 
@@ -17,6 +17,7 @@ use crate::terminal::{self, printable};
 #[command(after_help = "Examples:\n  gdfc explain leaf.jpg --out heat/\n  \
                         gdfc explain leaf.jpg --class Beans_Rust --layer 10 --out heat/")]
 pub struct Explain {
+    /// A JPEG, PNG, WebP, TIFF or BMP photo
     photo: PathBuf,
 
     #[command(flatten)]
@@ -61,6 +62,7 @@ impl Explain {
             confidence: self.conf,
         };
         let photo = Photo::open(&self.photo)?;
+        self.report.out.as_deref().map(create_folder).transpose()?;
         let map = HeatMap::of(&model, &photo, &options)?;
 
         let picture = self.report.out.as_ref().map(|folder| {
@@ -70,6 +72,8 @@ impl Explain {
         });
         match &picture {
             Some(path) => {
+                let refusal = format!("{} is the photo being read: choose another --out", path.display());
+                ensure!(!is_same_file(path, &self.photo), WrongUsage(refusal));
                 ensure_free(path, self.report.overwrite)?;
                 write_atomically(path, &map.over(&photo).to_jpeg()?, self.report.overwrite)?;
                 terminal::note(format_args!("saved as {}", path.display()));

@@ -52,25 +52,35 @@ fn stem_of(relative: &Path) -> PathBuf {
 }
 
 /// A whole file beside its place, under a hidden name. It is deleted if dropped.
-struct Draft {
+pub struct Draft {
     file: NamedTempFile,
     path: PathBuf,
 }
 
 impl Draft {
-    fn new(path: PathBuf, bytes: &[u8]) -> Result<Self> {
+    /// The hidden name starts with `prefix`.
+    pub fn new(prefix: &str, path: &Path, bytes: &[u8]) -> Result<Self> {
+        // A device or a pipe would be replaced rather than written to, and a folder would stop a report half-way.
+        let is_special = path.metadata().is_ok_and(|found| !found.is_file());
+        ensure!(!is_special, "{}: it is there already, and is no plain file", cannot_write(path));
         let write = || -> io::Result<_> {
-            let folder = path.parent().unwrap_or(&path);
+            let folder = path.parent().unwrap_or(path);
             fs::create_dir_all(folder)?;
             // A plain temporary file would be readable by its owner alone.
-            let mut file = tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(folder, |at| File::create_new(at))?;
+            let mut file = tempfile::Builder::new().prefix(prefix).make_in(folder, |at| File::create_new(at))?;
             file.as_file_mut().write_all(bytes)?;
             Ok(file)
         };
-        Ok(Self { file: write().with_context(|| cannot_write(&path))?, path })
+        Ok(Self { file: write().with_context(|| cannot_write(path))?, path: path.into() })
     }
 
-    fn finish(self, overwrite: bool) -> Result<()> {
+    /// Waits for the disk. Otherwise a power cut could leave an empty file in place of the last good one.
+    pub fn synced(self) -> Result<Self> {
+        self.file.as_file().sync_data().with_context(|| cannot_write(&self.path))?;
+        Ok(self)
+    }
+
+    pub fn finish(self, overwrite: bool) -> Result<()> {
         let Self { file, path } = self;
         let placed = if overwrite { file.persist(&path) } else { file.persist_noclobber(&path) };
         placed.map(drop).map_err(|failure| failure.error).with_context(|| cannot_write(&path))
@@ -81,9 +91,30 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-/// The file appears whole or not at all, even if the run is stopped.
+/// The file appears whole or not at all, even if the run is stopped. It does not wait for the disk, so it suits files
+/// that are many, or quick to make again.
 pub fn write_atomically(path: &Path, bytes: &[u8], overwrite: bool) -> Result<()> {
-    Draft::new(path.into(), bytes)?.finish(overwrite)
+    Draft::new(DRAFT_PREFIX, path, bytes)?.finish(overwrite)
+}
+
+/// All are on the disk before any takes its place, so a full disk leaves earlier files as they were.
+pub fn write_together(files: impl IntoIterator<Item = (PathBuf, Vec<u8>)>, overwrite: bool) -> Result<()> {
+    let drafts = files.into_iter().map(|(path, bytes)| Draft::new(DRAFT_PREFIX, &path, &bytes)?.synced());
+    drafts.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(|draft| draft.finish(overwrite))
+}
+
+pub fn list_folder(folder: &Path) -> Result<Vec<PathBuf>> {
+    let list = || -> io::Result<Vec<_>> { folder.read_dir()?.map(|entry| Ok(entry?.path())).collect() };
+    list().with_context(|| format!("cannot list {}", folder.display()))
+}
+
+pub fn name_starts_with(path: &Path, prefix: &str) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+}
+
+/// Whether both paths lead to one file that exists.
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
 }
 
 pub fn create_folder(folder: &Path) -> Result<()> {
@@ -125,15 +156,16 @@ impl ReportOptions {
     pub fn prepare(&self, names: &[&str]) -> Result<()> {
         let Some(folder) = &self.out else { return Ok(()) };
         create_folder(folder)?;
-        names.iter().try_for_each(|name| ensure_free(&folder.join(name), self.overwrite))
+        names.iter().map(|name| folder.join(name)).try_for_each(|path| {
+            ensure_free(&path, self.overwrite)?;
+            Draft::new(DRAFT_PREFIX, &path, &[]).map(drop)
+        })
     }
 
     /// `make` gives the contents of the files, and runs only if they are wanted.
     pub fn write<const N: usize>(&self, names: &[&str; N], make: impl FnOnce() -> Result<[Vec<u8>; N]>) -> Result<()> {
         let Some(folder) = &self.out else { return Ok(()) };
-        // All are written before any takes its place, so a full disk leaves an earlier report as it was.
-        let drafts = names.iter().zip(make()?).map(|(name, bytes)| Draft::new(folder.join(name), &bytes));
-        drafts.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(|draft| draft.finish(self.overwrite))?;
+        write_together(names.iter().map(|name| folder.join(name)).zip(make()?), self.overwrite)?;
         terminal::note(format_args!("saved in {}", folder.display()));
         Ok(())
     }

@@ -171,8 +171,8 @@ impl Bench {
         let models = (0..self.model_count()).map(|index| self.load(index)).collect::<Result<Vec<_>>>()?;
         let earlier = self.compare.as_deref().map(|file| Earlier::read(file, &machine)).transpose()?;
         self.report.prepare(&FILES)?;
-        let (photo, leaf_file) = (self.source.photo()?, leaf_file()?);
-        let file = self.source.source.as_deref().unwrap_or(leaf_file.path());
+        let (photo, leaf) = (self.source.photo()?, self.source.source.is_none().then(leaf_file).transpose()?);
+        let file = self.source.source.as_deref().or(leaf.as_ref().map(NamedTempFile::path)).expect("one is there");
         let mut cases = Vec::new();
         for combination in &combinations {
             let ((model, weights), options) = (&models[combination.0], options(combination));

@@ -14,7 +14,7 @@ use signal_hook::consts::SIGINT;
 
 use super::ensure_outside;
 use super::survey::{Counts, Entry, Survey};
-use crate::files::{DRAFT_PREFIX, create_folder, distinct_stems};
+use crate::files::{DRAFT_PREFIX, create_folder, distinct_stems, list_folder, name_starts_with};
 use crate::options::count_up_to;
 use crate::terminal;
 
@@ -89,11 +89,9 @@ impl Split {
 
 /// The draft of a run that was killed is in nobody's way. It is left alone, as that run may only be slow.
 fn ensure_empty(out: &Path) -> Result<()> {
-    for entry in out.read_dir().with_context(|| format!("cannot list {}", out.display()))? {
-        let entry = entry?;
-        let is_draft = entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes());
-        ensure!(is_draft, "{} is not empty: choose another --out", out.display());
-        terminal::note(format_args!("{} is left from an unfinished run, and can be deleted", entry.path().display()));
+    for entry in list_folder(out)? {
+        ensure!(name_starts_with(&entry, DRAFT_PREFIX), "{} is not empty: choose another --out", out.display());
+        terminal::note(format_args!("{} is left from an unfinished run, and can be deleted", entry.display()));
     }
     Ok(())
 }

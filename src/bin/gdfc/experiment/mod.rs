@@ -19,7 +19,7 @@ use serde_json::json;
 
 use crate::data::ensure_outside;
 use crate::data::faults::Faults;
-use crate::files::write_atomically;
+use crate::files::write_together;
 use crate::options::{WrongUsage, count_up_to};
 use crate::terminal::{self, printable};
 use crate::train::Means;
@@ -154,13 +154,16 @@ impl Experiment {
         let lines = Vec::from_iter(rows.iter().zip(&scored).zip(rates).map(|((row, &scored), fps)| (row, scored, fps)));
 
         let table = Table::new(study, &lines);
-        let write = |name: &str, bytes: &[u8]| write_atomically(&self.out.join(name), bytes, true);
-        write(&format!("{}.csv", table.study), &table.csv()?)?;
-        write(&format!("{}.md", table.study), format!("{}\n{}\n", table.markdown(), self.method(progress)).as_bytes())?;
+        let text = format!("{}\n{}\n", table.markdown(), self.method(progress));
+        let place = |kind: &str| self.out.join(&table.study).with_added_extension(kind);
+        let mut files = vec![(place("csv"), table.csv()?), (place("md"), text.into_bytes())];
         if study == Study::BoxLoss {
             let runs = Vec::from_iter(lines.iter().map(|(row, scored, _)| (row.label.as_str(), &scored.history[..])));
-            curves::pictures(&runs)?.iter().try_for_each(|(name, picture)| write(name, picture.as_bytes()))?;
+            files.extend(
+                curves::pictures(&runs)?.into_iter().map(|(name, svg)| (self.out.join(name), svg.into_bytes())),
+            );
         }
+        write_together(files, true)?;
         Ok(Some(table))
     }
 

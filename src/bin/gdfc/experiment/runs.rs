@@ -1,5 +1,7 @@
 //! Trains one variant to its end, from wherever its folder has got to.
 
+use std::fs::File;
+use std::io::BufReader;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::studies::Variant;
 use crate::data::faults::Faults;
-use crate::files::write_atomically;
+use crate::files::write_together;
 use crate::terminal::pretty_json;
 use crate::train::folder::{self, Folder};
 use crate::train::monitor::Monitor;
@@ -85,9 +87,9 @@ impl Budget {
         own["device"] = json!(self.resources.arithmetic(self.settings.amp)?);
         let text = pretty_json(&own)? + "\n";
         if file.symlink_metadata().is_err() {
-            return write_atomically(file, text.as_bytes(), false);
+            return write_together([(file.into(), text.into_bytes())], false);
         }
-        let read = || -> Result<Value> { Ok(serde_json::from_slice(&std::fs::read(file)?)?) };
+        let read = || -> Result<Value> { Ok(serde_json::from_reader(BufReader::new(File::open(file)?))?) };
         let found = read().with_context(|| format!("cannot read {}", file.display()))?;
         match own.as_object().into_iter().flatten().find(|&(name, value)| found[name] != *value) {
             Some((name, value)) => bail!(contradiction(&name.replace('_', "-"), value, &found[name])),

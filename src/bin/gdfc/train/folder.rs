@@ -2,7 +2,7 @@
 //! of them is put right when it resumes.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,7 +10,7 @@ use gdfc::Photo;
 use gdfc::train::Checkpoint;
 
 use super::results;
-use crate::files::create_folder;
+use crate::files::{Draft, create_folder, list_folder, name_starts_with};
 
 const CHECKPOINT: &str = "checkpoint.bin";
 const SETTINGS: &str = "settings.json";
@@ -19,7 +19,7 @@ pub const LAST: &str = "last.safetensors";
 const TABLE: &str = "results.csv";
 const PLOT: &str = "results.svg";
 const BATCH: &str = "batch.jpg";
-/// Each file is written here first. The name is fixed, so that the next run can remove what a killed one left.
+/// Sets a run's drafts apart from those of other commands, so that the next run can remove what a killed one left.
 const DRAFT: &str = ".gdfc-draft-train";
 pub const FILES: [&str; 7] = [CHECKPOINT, SETTINGS, BEST, LAST, TABLE, PLOT, BATCH];
 
@@ -44,6 +44,13 @@ pub fn ensure_unused(folder: &Path) -> Result<()> {
     Ok(())
 }
 
+fn remove(file: &Path) -> Result<()> {
+    match fs::remove_file(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {}", file.display())),
+    }
+}
+
 impl Folder {
     pub fn take(path: &Path) -> Result<Self> {
         create_folder(path)?;
@@ -51,8 +58,8 @@ impl Folder {
         if let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
             bail!("another run is writing to {}", path.display());
         }
-        let folder = Self { path: path.into(), _lock: lock };
-        folder.remove(DRAFT).map(|()| folder)
+        list_folder(path)?.iter().filter(|file| name_starts_with(file, DRAFT)).try_for_each(|draft| remove(draft))?;
+        Ok(Self { path: path.into(), _lock: lock })
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -65,21 +72,7 @@ impl Folder {
         if name != CHECKPOINT && fs::read(&path).is_ok_and(|old| old == bytes) {
             return Ok(());
         }
-        let write = || -> io::Result<()> {
-            let mut draft = File::create_new(self.file(DRAFT))?;
-            draft.write_all(bytes)?;
-            // Or a power cut could leave the name to an empty file, in place of the last good one.
-            draft.sync_data()?;
-            fs::rename(self.file(DRAFT), &path)
-        };
-        write().inspect_err(|_| drop(self.remove(DRAFT))).with_context(|| format!("cannot write {}", path.display()))
-    }
-
-    fn remove(&self, name: &str) -> Result<()> {
-        match fs::remove_file(self.file(name)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed.with_context(|| format!("cannot remove {}", self.file(name).display())),
-        }
+        Draft::new(DRAFT, &path, bytes)?.synced()?.finish(true)
     }
 
     pub fn save(&self, checkpoint: &Checkpoint) -> Result<()> {
@@ -87,7 +80,7 @@ impl Folder {
         self.write(SETTINGS, &results::settings(checkpoint)?)?;
         if !checkpoint.has_begun() {
             // What is here is of a run that this one overwrites.
-            return [BEST, LAST, TABLE, PLOT, BATCH].iter().try_for_each(|name| self.remove(name));
+            return [BEST, LAST, TABLE, PLOT, BATCH].iter().try_for_each(|name| remove(&self.file(name)));
         }
         self.write(BEST, &checkpoint.best()?.to_safetensors()?)?;
         self.write(LAST, &checkpoint.last()?.to_safetensors()?)?;

@@ -19,6 +19,7 @@ use serde_json::json;
 
 use crate::data::ensure_outside;
 use crate::data::faults::Faults;
+use crate::files::is_same_file;
 use crate::options::{DeviceOptions, WrongUsage};
 use crate::terminal::{self, printable};
 use folder::Folder;
@@ -155,9 +156,8 @@ impl Train {
         if !self.overwrite {
             folder::ensure_unused(&self.out)?;
         }
-        if let Some(file) = self.weights.as_ref().and_then(|file| file.canonicalize().ok()) {
-            let is_own =
-                folder::FILES.iter().any(|name| self.out.join(name).canonicalize().is_ok_and(|own| own == file));
+        if let Some(file) = &self.weights {
+            let is_own = folder::FILES.iter().any(|name| is_same_file(&self.out.join(name), file));
             ensure!(!is_own, WrongUsage("the run would replace its own --weights: choose another --out".into()));
         }
         let settings = self.recipe.over(&Settings::default())?;
