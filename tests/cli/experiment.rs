@@ -71,3 +71,17 @@ fn a_stopped_experiment_goes_on_only_with_its_own_budget() {
         ["out/runs/yolo11-n_ciou_seed-0", "alone"].map(|run| scratch.read(&format!("{run}/best.safetensors")));
     assert!(resumed == alone);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_full_disk_can_be_resumed_and_a_closed_pipe_hides_no_error() {
+    let (scratch, command) = (toy_set(&["train", "val"]), format!("experiment gdfc-yolo {TOY} --resume --time 1e-9"));
+    std::fs::write(scratch.path("set/train/labels/0.txt"), "0 .5 .5 .6 .6\n0 x 0 0 0").unwrap();
+    crate::limits::limited(&scratch, crate::mishaps::FULL_DISK, &command).exits(1).says("cannot write out/runs/");
+    assert_eq!(
+        Vec::from_iter(scratch.files().into_iter().filter(|name| name.starts_with("out/"))),
+        ["out/budget.json"]
+    );
+    scratch.run_into_closed_pipe(&command).exits(1).says("errors in the data set: 1");
+    assert_eq!(runs(&scratch).len(), 1);
+}

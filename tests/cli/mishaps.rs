@@ -9,7 +9,7 @@ use crate::limits::limited;
 use crate::support::{LEAF, Scratch, Tensors, blank};
 
 /// Writing past so many blocks fails, as on a full disk.
-const FULL_DISK: &str = "trap '' XFSZ && ulimit -f 4";
+pub const FULL_DISK: &str = "trap '' XFSZ && ulimit -f 4";
 /// Writing past them kills the command in the middle of a file, with no chance to tidy up.
 const KILLED: &str = "ulimit -c 0 && ulimit -f 4";
 

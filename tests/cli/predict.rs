@@ -175,11 +175,7 @@ fn a_name_that_is_not_utf8_is_read_and_saved() {
 fn a_closed_pipe_ends_quietly_but_files_are_still_written() {
     let blank = blank();
     let scratch = Scratch::with(&[("in/a.png", &blank), ("in/b.png", &blank), ("in/c.png", &blank)]);
-    let into_closed_pipe = |arguments| {
-        let (reader, writer) = std::io::pipe().unwrap();
-        drop(reader);
-        Run::of(scratch.command(arguments).stdout(writer)).exits(0)
-    };
+    let into_closed_pipe = |arguments| scratch.run_into_closed_pipe(arguments).exits(0);
     for arguments in ["predict in --device cpu", "info", "doctor"] {
         assert_eq!(into_closed_pipe(arguments).stderr, "");
     }

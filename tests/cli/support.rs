@@ -128,6 +128,12 @@ impl Scratch {
         Run::of(&mut self.command(arguments))
     }
 
+    pub fn run_into_closed_pipe(&self, arguments: &str) -> Run {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        Run::of(self.command(arguments).stdout(writer))
+    }
+
     pub fn predict(&self, arguments: &str) -> Run {
         self.run(&format!("predict --device cpu {arguments}"))
     }

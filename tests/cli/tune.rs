@@ -45,3 +45,12 @@ fn later_runs_of_that_shape_take_the_tuned_choices_unless_the_cache_is_damaged()
         assert!(!is_tuned(96), "{damaged}");
     }
 }
+
+#[test]
+#[ignore = "needs the simulator: run scripts/test"]
+fn the_trials_are_shown_even_if_the_cache_cannot_be_written() {
+    let scratch = Scratch::with(&[("cache", b"no folder")]);
+    let run = Run::of(scratch.command("tune --imgsz 32 --time 0 --json").env("GDFC_CACHE_DIR", "cache"));
+    let report = run.exits(1).says("cannot write cache").json();
+    assert!(report["cache"].is_null() && report["trials"][0].is_object(), "{report}");
+}

@@ -1,8 +1,9 @@
 //! `gdfc tune`: which kernels are fastest on this card?
 
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use gdfc::cuda::{self, Trial, Tuned};
 use gdfc::{Device, Runner};
@@ -58,11 +59,15 @@ impl Tune {
         let limit = (!self.all).then(|| Duration::from_secs(self.time));
         let tuned = cuda::tune(&model.graph(size), model.weights(), card.ordinal, self.batch, limit)?;
 
-        match &tuned.cache_path {
-            Some(path) => write_atomically(path, tuned.cache_contents.as_bytes(), true)?,
-            None => terminal::note("the choices are not kept: set GDFC_CACHE_DIR to a folder for them"),
-        }
-        if self.json {
+        let saved = match &tuned.cache_path {
+            Some(path) => write_atomically(path, tuned.cache_contents.as_bytes(), true),
+            None => {
+                terminal::note("the choices are not kept: set GDFC_CACHE_DIR to a folder for them");
+                Ok(())
+            }
+        };
+        let cache = tuned.cache_path.as_deref().filter(|_| saved.is_ok());
+        let printed = if self.json {
             terminal::print_json(&json!({
                 "model": model.architecture().to_string(),
                 "imgsz": size.to_string(),
@@ -72,24 +77,26 @@ impl Tune {
                 "built_in_microseconds": microseconds(tuned.built_in_time),
                 "tuned_microseconds": microseconds(tuned.tuned_time),
                 "dependent_launch": tuned.dependent_launch,
-                "cache": tuned.cache_path.as_ref().map(|path| path.to_string_lossy()),
+                "cache": cache.map(Path::to_string_lossy),
                 "trials": tuned.trials.iter().map(trial_json).collect::<Vec<_>>(),
-            }))?;
+            }))
         } else {
-            print_summary(&tuned)?;
-        }
-
-        let wrong = tuned.trials.iter().filter(|trial| !trial.agrees);
-        let wrong: Vec<_> = wrong.map(|trial| format!("\n  {} for {}", trial.choice, layers(trial))).collect();
-        if !wrong.is_empty() || tuned.wrong_covers > 0 {
-            let (launches, covers) = (wrong.len(), tuned.wrong_covers);
-            bail!(
-                "{launches} candidates and {covers} whole networks gave wrong results, and were left out{}",
-                wrong.concat()
-            );
-        }
-        Ok(())
+            print_summary(&tuned, cache)
+        };
+        ensure_none_was_wrong(&tuned).and(saved).and(printed)
     }
+}
+
+fn ensure_none_was_wrong(tuned: &Tuned) -> Result<()> {
+    let wrong = tuned.trials.iter().filter(|trial| !trial.agrees);
+    let wrong: Vec<_> = wrong.map(|trial| format!("\n  {} for {}", trial.choice, layers(trial))).collect();
+    let (launches, covers) = (wrong.len(), tuned.wrong_covers);
+    ensure!(
+        launches == 0 && covers == 0,
+        "{launches} candidates and {covers} whole networks gave wrong results, and were left out{}",
+        wrong.concat()
+    );
+    Ok(())
 }
 
 fn microseconds(time: Option<Duration>) -> Option<f64> {
@@ -116,8 +123,8 @@ fn trial_json(trial: &Trial) -> serde_json::Value {
     })
 }
 
-fn print_summary(tuned: &Tuned) -> Result<()> {
-    let shown = |time| microseconds(time).map_or("-".into(), |time| format!("{time:.1}"));
+fn print_summary(tuned: &Tuned, cache: Option<&Path>) -> Result<()> {
+    let shown = |time| terminal::figure(microseconds(time), 1);
     let rows = tuned.trials.iter().filter(|trial| trial.picked).map(|trial| {
         let changed = if trial.built_in { "" } else { "changed" };
         [layers(trial), trial.choice.clone(), changed.into(), trial.blocks.to_string(), shown(trial.time)]
@@ -135,6 +142,6 @@ fn print_summary(tuned: &Tuned) -> Result<()> {
         }
         None => "A simulated card has no times, so these were picked by estimate.".into(),
     })?;
-    let saved = tuned.cache_path.iter().map(|path| terminal::printable(&path.to_string_lossy()));
-    saved.into_iter().try_for_each(|path| terminal::print(format_args!("Saved in {path}, which is safe to delete.")))
+    let Some(cache) = cache else { return Ok(()) };
+    terminal::print(terminal::printable(&format!("Saved in {}, which is safe to delete.", cache.display())))
 }

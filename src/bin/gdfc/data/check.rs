@@ -11,8 +11,7 @@ use serde_json::json;
 
 use super::prepare_report;
 use super::survey::{Counts, Entry, Survey};
-use crate::files::ReportOptions;
-use crate::files::csv_lines;
+use crate::files::{ReportOptions, csv_lines};
 use crate::options::count_up_to;
 use crate::plot::grids::{BINS, Histogram};
 use crate::terminal::{self, printable};
@@ -43,7 +42,7 @@ impl Check {
         let set = DataSet::open(&self.data)?;
         prepare_report(&self.report, &set, &FILES)?;
         let Survey { entries, groups, faults } = Survey::of(&set, self.threads);
-        self.report.write(&FILES, || plots(&entries))?;
+        let saved = self.report.write(&FILES, || plots(&entries));
 
         let counts = Counts::of_splits(set.splits.iter().map(|split| &*split.name), &entries, set.names.len());
         let mut duplicates = BTreeMap::<usize, Vec<&Entry>>::new();
@@ -83,7 +82,7 @@ impl Check {
             lines.push(format!("format: {}, {summary}, across splits: {across}", set.format.name()));
             terminal::print(lines.join("\n"))
         };
-        faults.ensure_no_errors().and(printed)
+        saved.and(faults.ensure_no_errors()).and(printed)
     }
 }
 

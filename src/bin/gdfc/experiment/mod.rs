@@ -203,20 +203,22 @@ impl Experiment {
     fn finish(&self, tables: &[Table], is_complete: bool, progress: Progress) -> Result<()> {
         let faults = Faults::new(progress.faults.concat());
         faults.note();
-        if self.json {
+        let printed = if self.json {
             let (split, settings) = (&progress.split.name, &progress.budget.settings);
             terminal::print_json(&json!({
                 "complete": is_complete, "split": split, "seeds": self.seeds, "settings": settings, "studies": tables,
-            }))?;
-        } else if !tables.is_empty() {
+            }))
+        } else if tables.is_empty() {
+            Ok(())
+        } else {
             let all = Vec::from_iter(tables.iter().map(Table::markdown)).join("\n");
-            terminal::print(format_args!("{all}\n{}", self.method(&progress)))?;
-        }
+            terminal::print(format_args!("{all}\n{}", self.method(&progress)))
+        };
         match progress.monitor.stop().filter(|_| !is_complete) {
             Some(Stop::Signal) => bail!("interrupted; go on with the same command and --resume"),
             Some(Stop::Time) => terminal::note("the time is up; go on with the same command and --resume"),
             None => {}
         }
-        faults.ensure_no_errors()
+        faults.ensure_no_errors().and(printed)
     }
 }

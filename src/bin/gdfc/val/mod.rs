@@ -123,16 +123,16 @@ impl Val {
             run.photos.len()
         ));
 
-        self.report.write(&FILES, || {
+        let saved = self.report.write(&FILES, || {
             let [pr_picture, pr_table] = pictures::precision_and_recall(&scores, &set.names)?;
             let [f1_picture, f1_table] = pictures::f1(&scores, &set.names)?;
             let [matrix_picture, matrix_table] = pictures::confusion(&scores, &set.names)?;
             let [predictions, labels] = coco::files(&run, split, &set.names)?;
             Ok([pr_picture, pr_table, f1_picture, f1_table, matrix_picture, matrix_table, predictions, labels])
-        })?;
+        });
         let report = Report::new(&scores, &set, &thresholds, &detectors, run.truncated, &faults);
         let printed = if self.json { terminal::print_json(&report) } else { terminal::print(report.table()) };
-        faults.ensure_no_errors().and(printed)
+        saved.and(faults.ensure_no_errors()).and(printed)
     }
 }
 
