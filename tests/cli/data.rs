@@ -119,6 +119,22 @@ fn split_takes_other_shares_and_keeps_photos_of_one_name_apart() {
 }
 
 #[test]
+fn split_renames_the_photos_that_a_search_of_the_copy_would_miss() {
+    let set = json!({
+        "images": [{"id": 1, "file_name": ".a.png"}, {"id": 2, "file_name": "b"}, {"id": 3, "file_name": "c.001"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [1, 1, 9, 9]}],
+        "categories": [{"id": 1, "name": "rust"}],
+    });
+    let (set, blank) = (set.to_string(), blank());
+    let scratch =
+        Scratch::with(&[("s/set.json", set.as_bytes()), ("s/.a.png", &blank), ("s/b", &blank), ("s/c.001", &blank)]);
+    scratch.run("data split s/set.json --out t --ratio 1:0:0").exits(0);
+    assert_eq!(scratch.files()[5..8], ["_.a.png", "b.png", "c.001.png"].map(|name| format!("t/train/images/{name}")));
+    let report = scratch.run("data check t --json").exits(0).json();
+    assert_eq!([&report["images"], &report["instances"]], [3, 1]);
+}
+
+#[test]
 fn any_class_name_survives_a_split_and_steers_no_path() {
     let name = "../../x\u{7f}\u{85}\u{2028}\u{ffff}\"锈";
     let classes = format!("{name}\n");

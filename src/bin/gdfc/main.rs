@@ -8,6 +8,7 @@ mod experiment;
 mod explain;
 mod files;
 mod info;
+mod interrupt;
 mod machine;
 mod options;
 mod plot;

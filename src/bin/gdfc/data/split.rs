@@ -1,20 +1,20 @@
 //! `gdfc data split`: a copy of a set, dealt anew to train, val and test, as YOLO text.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use gdfc::Runner;
 use gdfc::data::{DataSet, SPLITS, stratify};
+use gdfc::{Found, Photo, Runner};
+use image::ImageReader;
 use serde_json::json;
-use signal_hook::consts::SIGINT;
 
 use super::ensure_outside;
 use super::survey::{Counts, Entry, Survey};
 use crate::files::{DRAFT_PREFIX, create_folder, distinct_stems, list_folder, name_starts_with};
+use crate::interrupt::Interrupt;
 use crate::options::count_up_to;
 use crate::terminal;
 
@@ -99,20 +99,19 @@ fn ensure_empty(out: &Path) -> Result<()> {
 /// The set is made in a hidden folder and then moved up, so a run that stops leaves nothing that passes for a set.
 fn write(out: &Path, entries: &[Entry], names: &[String]) -> Result<()> {
     // Ctrl-C must not leave gigabytes of hidden copies behind.
-    let interrupted = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register(SIGINT, interrupted.clone())?;
+    let interrupt = Interrupt::catch()?;
     let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempdir_in(out)?;
     let used: Vec<_> = (0..SPLITS.len()).filter(|&split| entries.iter().any(|entry| entry.split == split)).collect();
     let folder = |split: usize, kind: &str| draft.path().join(SPLITS[split]).join(kind);
     for &split in &used {
         ["images", "labels"].into_iter().try_for_each(|kind| fs::create_dir_all(folder(split, kind)))?;
     }
-    let photos = entries.iter().map(|entry| &*entry.sample.photo);
-    let stems = distinct_stems(photos.map(|photo| (photo, Path::new(photo.file_name().unwrap_or_default()))));
-    for (Entry { sample, split, size, labels }, stem) in entries.iter().zip(stems) {
-        ensure!(!interrupted.load(Ordering::Relaxed), "interrupted");
-        let copy =
-            folder(*split, "images").join(&stem).with_added_extension(sample.photo.extension().unwrap_or_default());
+    let photos = || entries.iter().map(|entry| &*entry.sample.photo);
+    let copies = photos().map(findable_name).collect::<Result<Vec<_>>>()?;
+    let stems = distinct_stems(photos().zip(copies.iter().map(PathBuf::as_path)));
+    for ((Entry { sample, split, size, labels }, stem), name) in entries.iter().zip(stems).zip(&copies) {
+        ensure!(!interrupt.has_come(), "interrupted");
+        let copy = folder(*split, "images").join(&stem).with_added_extension(name.extension().unwrap_or_default());
         fs::copy(&sample.photo, copy).with_context(|| format!("cannot copy {}", sample.photo.display()))?;
         let rows: String = labels.iter().map(|label| label.to_yolo(*size) + "\n").collect();
         fs::write(folder(*split, "labels").join(&stem).with_added_extension("txt"), rows)?;
@@ -126,4 +125,16 @@ fn write(out: &Path, entries: &[Entry], names: &[String]) -> Result<()> {
         fs::rename(draft.path().join(name), out.join(name))?;
     }
     Ok(())
+}
+
+/// A COCO file or a list may name a photo that a search of the copy would pass over, as hidden or for its extension.
+fn findable_name(photo: &Path) -> Result<PathBuf> {
+    let mut name = OsString::from(if name_starts_with(photo, ".") { "_" } else { "" });
+    name.push(photo.file_name().unwrap_or_default());
+    if matches!(Photo::search(photo).next(), Some(Found::Photo(_))) {
+        return Ok(name.into());
+    }
+    let reader = ImageReader::open(photo).and_then(ImageReader::with_guessed_format);
+    let format = reader.with_context(|| format!("cannot read {}", photo.display()))?.format();
+    Ok(Path::new(&name).with_added_extension(format.map_or("jpg", |format| format.extensions_str()[0])))
 }

@@ -1,15 +1,13 @@
 //! Shows a run's progress, and says when it must stop.
 
 use std::ops::ControlFlow;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use gdfc::train::{Epoch, Progress};
 use indicatif::{FormattedDuration, ProgressBar, ProgressFinish, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
+use crate::interrupt::Interrupt;
 use crate::terminal;
 
 /// Where there is no bar, a long epoch gives a line this often.
@@ -22,7 +20,7 @@ pub enum Stop {
 }
 
 pub struct Monitor {
-    signalled: Arc<AtomicBool>,
+    interrupt: Interrupt,
     limit: Option<Duration>,
     start: Instant,
     bar: ProgressBar,
@@ -58,16 +56,11 @@ fn losses([boxes, classes, distribution]: [f64; 3]) -> String {
 }
 
 impl Monitor {
-    /// From now on Ctrl-C and SIGTERM ask for a stop, and a second one ends the process at once.
+    /// It catches Ctrl-C from now on.
     pub fn new(limit: Option<Duration>) -> Result<Self> {
-        let signalled = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register_conditional_shutdown(signal, 1, Arc::clone(&signalled))?;
-            signal_hook::flag::register(signal, Arc::clone(&signalled))?;
-        }
         let (now, bar) = (Instant::now(), ProgressBar::hidden());
         Ok(Self {
-            signalled,
+            interrupt: Interrupt::catch()?,
             limit,
             start: now,
             bar,
@@ -79,7 +72,7 @@ impl Monitor {
 
     pub fn stop(&self) -> Option<Stop> {
         let is_late = self.limit.is_some_and(|limit| self.pace.batch > 0 && self.start.elapsed() >= limit);
-        if self.signalled.load(Ordering::Relaxed) { Some(Stop::Signal) } else { is_late.then_some(Stop::Time) }
+        if self.interrupt.has_come() { Some(Stop::Signal) } else { is_late.then_some(Stop::Time) }
     }
 
     pub fn begin_epoch(&mut self, epoch: usize, epochs: usize, batch: usize) {
