@@ -115,13 +115,19 @@ fn compare_says_how_the_workload_differs() {
     assert_eq!(run("--conf 0.3 --out old --json").exits(0).json()[0]["classes"], 7);
     let against = |arguments| run(&format!("--compare old/bench.json --tolerance 4000000000 {arguments}")).exits(0);
     assert!(!against("--conf 0.3").stderr.contains("workload"));
-    against("--conf 0.3 --nc 2").says("batch 1 has another workload now: classes 7 to 2\n");
+    against("--conf 0.3 --nc 2").says("batch 1 has another workload now: weights_hash ").says(", classes 7 to 2\n");
 
     let model = Model::seeded("yolo11-n".parse().unwrap(), 7).unwrap();
     std::fs::write(scratch.path("w"), model.to_safetensors().unwrap()).unwrap();
     against("--weights w --source a.png --iou 0.6 --max-det 5")
-        .says(r#"now: weights "seeded" to "w", source null to "a.png", frame [480,640] to [30,40], "#)
+        .says(r#"now: source null to "a.png", frame [480,640] to [30,40], "#)
         .says("conf 0.3 to 0.25, iou 0.7 to 0.6, max_det 300 to 5\n");
+
+    run("--weights w --out old --overwrite").exits(0);
+    let mut tensors = Tensors::of(model.weights());
+    tensors.values("model.0.bn.bias")[0] += 1.0;
+    std::fs::write(scratch.path("w"), tensors.save(Dtype::F32, &[("model", "yolo11-n")])).unwrap();
+    against("--weights w").says("another workload now: weights_hash ");
 }
 
 #[test]

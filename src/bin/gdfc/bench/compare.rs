@@ -13,9 +13,8 @@ use super::entry::Entry;
 use crate::machine::Machine;
 use crate::terminal;
 
-/// The places in an entry's JSON, besides its identity, that say how much work was timed.
-const WORKLOAD: [&str; 10] = [
-    "/weights",
+/// The places in an entry's JSON, besides its identity and its weights, that say how much work was timed.
+const WORKLOAD: [&str; 9] = [
     "/classes",
     "/settings/source",
     "/frame",
@@ -46,11 +45,13 @@ impl Record {
     fn differences(&self, entry: &Entry) -> Result<Vec<String>> {
         // Through text, as the record came, since `to_value` would widen an `f32` to other digits.
         let entry: Value = serde_json::from_slice(&serde_json::to_vec(entry)?)?;
-        let difference = |place: &&str| {
+        // A record without a hash knows its weights only by their path.
+        let weights = if self.rest["weights_hash"].is_string() { "/weights_hash" } else { "/weights" };
+        let difference = |place: &str| {
             let (old, new, name) = (self.rest.pointer(place)?, entry.pointer(place)?, place.rsplit('/').next()?);
             (old != new).then(|| format!("{name} {old} to {new}"))
         };
-        Ok(WORKLOAD.iter().filter_map(difference).collect())
+        Ok([weights].into_iter().chain(WORKLOAD).filter_map(difference).collect())
     }
 }
 

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use gdfc::{Ceilings, Thresholds};
+use gdfc::{Ceilings, Model, Thresholds};
 use serde::Serialize;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::case::{Case, Identity, Stage, Subject};
 use super::cold_start::ColdStart;
@@ -21,7 +22,8 @@ pub struct Entry {
     #[serde(flatten)]
     pub identity: Identity,
     pub weights: String,
-    /// Null for an op alone.
+    /// These two are null for an op alone.
+    weights_hash: Option<String>,
     classes: Option<usize>,
     #[serde(flatten)]
     pub machine: Machine,
@@ -164,11 +166,11 @@ impl Entry {
         let noisy = Some(Vec::from_iter(noisy).join(", ")).filter(|stages| !stages.is_empty());
         let [alone, whole, _] = latencies.each_ref().map(Latency::typical);
 
-        let (classes, frame, traffic) = match &case.subject {
+        let (model, frame, traffic) = match &case.subject {
             Subject::Model(whole) => {
-                (Some(whole.model.names().len()), Some([whole.photos[0].height(), whole.photos[0].width()]), None)
+                (Some(&whole.model), Some([whole.photos[0].height(), whole.photos[0].width()]), None)
             }
-            Subject::Training(model, _) => (Some(model.names().len()), None, None),
+            Subject::Training(model, _) => (Some(model), None, None),
             Subject::Op(op) => {
                 let copy_bytes_per_second = ceilings.map(|ceilings| ceilings.bytes_per_second);
                 let rates = alone.map(|median| 1e3 * op.bytes as f64 / median).zip(copy_bytes_per_second);
@@ -179,7 +181,8 @@ impl Entry {
         Self {
             identity: case.identity.clone(),
             weights: case.weights.clone(),
-            classes,
+            weights_hash: model.map(hash_of_weights),
+            classes: model.map(|model| model.names().len()),
             machine: machine.clone(),
             settings: settings.clone(),
             workload: if let Subject::Training(_, drill) = &case.subject { Some(drill.workload.clone()) } else { None },
@@ -203,6 +206,13 @@ impl Entry {
     pub fn latency(&self, stage: Stage) -> &Latency {
         &self.latencies[&(stage.key() + "_ms")]
     }
+}
+
+/// Of the values alone, so that neither a file's path nor its format matters.
+fn hash_of_weights(model: &Model) -> String {
+    let mut hash = Xxh3::new();
+    model.weights().iter().for_each(|(_, tensor)| hash.update(bytemuck::cast_slice(tensor.values())));
+    format!("{:016x}", hash.digest())
 }
 
 /// The entries go model by model, `shapes` for each. The last model is the baseline, wherever the input sizes agree.
