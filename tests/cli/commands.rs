@@ -5,21 +5,12 @@ use serde_json::json;
 
 use crate::support::{LEAF, Scratch, Tensors, assert_near};
 
+/// The command's own tests go through every help's examples.
 #[test]
-fn every_help_has_an_example() {
+fn help_goes_to_standard_output_only_when_it_is_asked_for() {
     let scratch = Scratch::with(&[]);
-    let help = scratch.run("--help").exits(0).stdout;
-    assert!(help.contains("Example"));
-    let listed = help.lines().skip_while(|&line| line != "Commands:").skip(1);
-    let commands: Vec<_> = listed.map_while(|line| line.split_whitespace().next()).filter(|&c| c != "help").collect();
-    assert!(commands.contains(&"predict"));
-    for command in commands {
-        let help = scratch.run(&format!("{command} --help")).exits(0).stdout;
-        assert!(
-            help.split_once("Example").is_some_and(|(_, rest)| rest.contains(&format!("gdfc {command}"))),
-            "{help}"
-        );
-    }
+    assert!(scratch.run("data split --help").exits(0).stdout.contains("Example:\n  gdfc data split "));
+    assert_eq!(scratch.run("").exits(2).says("Example:").stdout, "");
 }
 
 #[test]

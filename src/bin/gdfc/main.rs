@@ -95,3 +95,43 @@ fn main() -> ExitCode {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// Each `gdfc` command in a help's examples, up to any redirection.
+    fn examples(help: &str) -> Vec<Vec<&str>> {
+        let section = help.split_once("\nExample").map_or("", |(_, rest)| rest);
+        let lines = section.lines().skip(1).take_while(|line| !line.is_empty());
+        let commands = lines.map(|line| {
+            let words = line.split_whitespace().skip_while(|&word| word != "gdfc");
+            Vec::from_iter(words.take_while(|&word| word != ">" && word != "|"))
+        });
+        commands.filter(|words| !words.is_empty()).collect()
+    }
+
+    #[test]
+    fn every_help_explains_its_options_and_has_examples_that_parse() {
+        let (mut pending, mut seen) = (vec![("gdfc".to_string(), Arguments::command())], Vec::new());
+        while let Some((name, command)) = pending.pop() {
+            let help = command.clone().render_long_help().to_string();
+            assert!(!examples(&help).is_empty(), "{name} has no example");
+            for words in examples(&help) {
+                let example = words.join(" ");
+                assert!(example.starts_with(&name), "{example} is no example of {name}");
+                if let Err(error) = Arguments::try_parse_from(words) {
+                    panic!("{example}: {error}");
+                }
+            }
+            for option in command.get_arguments() {
+                assert!(option.get_help().is_some(), "{name} does not explain {}", option.get_id());
+            }
+            pending.extend(command.get_subcommands().map(|own| (format!("{name} {}", own.get_name()), own.clone())));
+            seen.push(name);
+        }
+        assert!(seen.iter().any(|name| name == "gdfc data split"), "{seen:?}");
+    }
+}

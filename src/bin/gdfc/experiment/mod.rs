@@ -45,7 +45,7 @@ const MOST_SEEDS: usize = 100;
                   gdfc experiment gdfc-yolo pyolo --data field/ --model-scale n --imgsz 320 --seeds 3 --out quick/"
 )]
 pub struct Experiment {
-    /// [default: all]
+    /// The studies to run [default: all]
     #[arg(value_name = "STUDY")]
     studies: Vec<Study>,
 
