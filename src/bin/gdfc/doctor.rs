@@ -2,9 +2,11 @@
 
 use anyhow::Result;
 use clap::Args;
+use gdfc::overlap::cores;
 use gdfc::{Device, cuda};
 use serde::Serialize;
 
+use crate::machine::dotted;
 use crate::terminal;
 
 /// Show the driver, the cards, the compiled kernels, and the device that `auto` picks
@@ -55,7 +57,7 @@ impl Doctor {
             driver: driver.as_ref().ok().map(|driver| dotted(driver.cuda_version)),
             driver_problem: driver.as_ref().err().map(ToString::to_string),
             cards: driver.iter().flat_map(|driver| &driver.cards).map(examine).collect(),
-            cpu_threads: std::thread::available_parallelism().map_or(1, usize::from),
+            cpu_threads: cores(),
             auto: Choice {
                 device: device.to_string(),
                 why: if device == Device::Cpu { why } else { format!("{why} is the first usable card") },
@@ -63,10 +65,6 @@ impl Doctor {
         };
         if self.json { terminal::print_json(&findings) } else { print(&findings) }
     }
-}
-
-fn dotted((major, minor): (u32, u32)) -> String {
-    format!("{major}.{minor}")
 }
 
 fn examine(card: &cuda::Card) -> Card {

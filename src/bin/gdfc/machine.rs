@@ -1,6 +1,7 @@
 //! What a measurement ran on.
 
 use anyhow::{Result, ensure};
+use gdfc::overlap::cores;
 use gdfc::{Device, cuda};
 use serde::Serialize;
 
@@ -36,7 +37,6 @@ impl Machine {
         };
         let unused_threads = WrongUsage(format!("--threads has no effect on {device}: drop it, or add --device cpu"));
         ensure!(card.is_none() || options.threads.is_none(), unused_threads);
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let simulated = card.as_ref().is_some_and(cuda::Card::is_simulated);
         if cfg!(debug_assertions) && !simulated {
             terminal::note("warning: this is a debug build, which is slower than cargo build --release");
@@ -44,10 +44,10 @@ impl Machine {
         Ok(Self {
             version: env!("CARGO_PKG_VERSION"),
             device,
-            driver: driver.map(|(major, minor)| format!("{major}.{minor}")),
+            driver: driver.map(dotted),
             multiprocessors: card.as_ref().map(|card| card.multiprocessors),
             processor: linux_fact("/proc/cpuinfo", "model name"),
-            threads: card.is_none().then(|| options.threads.unwrap_or(cores)),
+            threads: card.is_none().then(|| options.threads.unwrap_or_else(cores)),
             card: card.map(|card| card.name),
             times_withheld: simulated.then_some("the driver is the simulator, whose times mean nothing"),
         })
@@ -58,6 +58,11 @@ impl Machine {
         let hardware = self.card.as_deref().or(self.processor.as_deref()).unwrap_or("the CPU");
         self.threads.map_or(hardware.into(), |threads| format!("{hardware}, {threads} threads"))
     }
+}
+
+/// A version, as in `12.4`.
+pub fn dotted((major, minor): (u32, u32)) -> String {
+    format!("{major}.{minor}")
 }
 
 /// The value of a `key: value` line in one of Linux's status files. `None` on other systems.

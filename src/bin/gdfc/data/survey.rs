@@ -2,11 +2,11 @@
 
 use gdfc::ImageSize;
 use gdfc::data::{DataSet, Fault, Fingerprint, Label, Loaded, Sample, duplicate_groups};
+use gdfc::overlap::{in_batches, overlap, workers};
 use serde::Serialize;
 
 use super::faults::Faults;
 use crate::terminal;
-use gdfc::overlap::{in_batches, overlap, workers};
 
 /// Handing a small photo to a thread can take longer than decoding it.
 const MOST_PER_TASK: usize = 64;
