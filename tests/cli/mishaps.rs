@@ -17,8 +17,8 @@ const COMMANDS: [&str; 7] = [
     "predict set/a.jpg --device cpu --imgsz 64 --out out",
     "val --data set --device cpu --imgsz 64 --out out",
     "explain set/a.jpg --device cpu --imgsz 64 --out out",
-    "bench --source set/a.jpg --device cpu --threads 1 --model yolo11-n --imgsz 32 --iterations 20 --duration 0 --batch 1,2,3 \
-     --warmup 0 --out out",
+    "bench --source set/a.jpg --device cpu --threads 1 --model yolo11-n --imgsz 32 --iterations 20 \
+     --duration 0 --batch 1,2,3 --warmup 0 --out out",
     "profile --device cpu --imgsz 32 --untimed --out out",
     "data check set --out out",
     "convert weights out/weights",

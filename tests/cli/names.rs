@@ -1,4 +1,4 @@
-//! Class and file names stay text, whichever command shows or saves them. `predict` and `val` have more on their formats.
+//! Class and file names stay text, whichever command shows or saves them. `predict` and `val` test their formats.
 
 use gdfc::Model;
 

@@ -190,7 +190,8 @@ impl Experiment {
             seeds => format!("those photos and each row's {seeds} seeds"),
         };
         format!(
-            "From scratch, {epochs} epochs at {size}. Scores are by the COCO protocol on the {photos} photos of {}{chosen}.\n\
+            "From scratch, {epochs} epochs at {size}. Scores are by the COCO protocol \
+             on the {photos} photos of {}{chosen}.\n\
              Brackets are {:.0}% intervals from {RESAMPLES} resamples of {noise}.\n\
              P and R count scores over the threshold with the best F1 on val. Gains are over the first row.\n\
              FPS is frame to boxes at batch 1, on {}.",

@@ -40,7 +40,8 @@ pub struct Train {
     #[arg(long, value_name = "NAME")]
     model: Option<Architecture>,
 
-    /// Start from whatever fits of this safetensors file or Ultralytics .pt [default without --model: the shipped model]
+    /// Start from whatever fits of this safetensors file or Ultralytics .pt [default without --model: the shipped
+    /// model]
     #[arg(long, value_name = "FILE")]
     weights: Option<PathBuf>,
 
@@ -216,7 +217,8 @@ impl Train {
         terminal::note(format_args!("{architecture} at {size}, resumed after {done} of {} epochs", settings.epochs));
         if before != now {
             terminal::note(format_args!(
-                "warning: the run was on `{before}` and is now on `{now}`, so its bytes will differ from an unbroken one's"
+                "warning: the run was on `{before}` and is now on `{now}`, so its bytes will differ \
+                 from an unbroken one's"
             ));
         }
         if trainer.ending().is_some() {
