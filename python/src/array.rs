@@ -11,6 +11,8 @@ use pyo3::types::PyDict;
 /// CUDA's number for its legacy default stream.
 const DEFAULT_STREAM: usize = 1;
 
+type Check<'a> = &'a dyn Fn([usize; 3]) -> PyResult<()>;
+
 pub struct Rows {
     /// Keeps the memory allocated.
     _owner: Py<PyAny>,
@@ -24,27 +26,28 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn of(array: &Bound<PyAny>) -> PyResult<Self> {
+    /// `check` may refuse the shape, before anything is copied.
+    pub fn of(array: &Bound<PyAny>, check: Check) -> PyResult<Self> {
         let py = array.py();
         if let Ok(array) = array.cast() {
-            return Self::in_host_memory(array);
+            return Self::in_host_memory(array, check);
         }
         match array.getattr_opt(intern!(py, "__cuda_array_interface__"))? {
-            Some(interface) => Self::in_device_memory(array, interface.cast()?),
-            None => Self::in_host_memory(py.import("numpy")?.call_method1("asarray", (array,))?.cast()?),
+            Some(interface) => Self::in_device_memory(array, interface.cast()?, check),
+            None => Self::in_host_memory(py.import("numpy")?.call_method1("asarray", (array,))?.cast()?, check),
         }
     }
 
     /// It is copied only if its rows' bytes are not in one piece, or the rows not in order.
-    fn in_host_memory(array: &Bound<PyUntypedArray>) -> PyResult<Self> {
+    fn in_host_memory(array: &Bound<PyUntypedArray>, check: Check) -> PyResult<Self> {
         let bytes = array.cast::<PyArrayDyn<u8>>().map_err(|_| not_bytes(array.dtype()))?;
-        match Self::described(array, bytes.data() as u64, array.shape(), array.strides())? {
+        match Self::described(array, bytes.data() as u64, array.shape(), array.strides(), check)? {
             Some(rows) => Ok(rows),
-            None => Self::in_host_memory(array.call_method0("copy")?.cast()?),
+            None => Self::in_host_memory(array.call_method0("copy")?.cast()?, check),
         }
     }
 
-    fn in_device_memory(array: &Bound<PyAny>, interface: &Bound<PyDict>) -> PyResult<Self> {
+    fn in_device_memory(array: &Bound<PyAny>, interface: &Bound<PyDict>, check: Check) -> PyResult<Self> {
         let (py, entries) = (array.py(), interface.as_any());
         let kind = entries.get_item(intern!(py, "typestr"))?;
         if kind.extract::<&str>()?.get(1..) != Some("u1") {
@@ -58,17 +61,24 @@ impl Rows {
         let stream =
             interface.get_item(intern!(py, "stream"))?.map_or(Ok(Some(DEFAULT_STREAM)), |stream| stream.extract())?;
         let scattered = "an array on a GPU must have each row's bytes in one piece, and its rows in order";
-        let rows = Self::described(array, start, &sides, &strides.unwrap_or_default())?;
+        let rows = Self::described(array, start, &sides, &strides.unwrap_or_default(), check)?;
         Ok(Self { on_device: true, stream, ..rows.ok_or_else(|| PyValueError::new_err(scattered))? })
     }
 
     /// `None` if no pitch describes it. Without strides it has no gaps.
-    fn described(array: &Bound<PyAny>, start: u64, sides: &[usize], strides: &[isize]) -> PyResult<Option<Self>> {
+    fn described(
+        array: &Bound<PyAny>,
+        start: u64,
+        sides: &[usize],
+        strides: &[isize],
+        check: Check,
+    ) -> PyResult<Option<Self>> {
         let shape @ [rows, columns, channels] = match *sides {
             [rows @ (1..), columns @ (1..)] => [rows, columns, 1],
             [rows @ (1..), columns @ (1..), channels @ (1..)] => [rows, columns, channels],
             _ => return Err(PyValueError::new_err(format!("a frame cannot have the shape {sides:?}"))),
         };
+        check(shape)?;
         let row = columns.saturating_mul(channels);
         let mut steps = [row, channels, 1];
         for (axis, &stride) in (0..3).zip(strides) {

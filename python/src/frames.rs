@@ -23,14 +23,7 @@ impl Frames {
         stream: Option<usize>,
     ) -> PyResult<Self> {
         let format: PixelFormat = format.parse().map_err(exception)?;
-        let planes = |frame: Bound<PyAny>| {
-            if format == PixelFormat::Nv12 && frame.is_instance_of::<PyTuple>() {
-                let (luma, chroma) = frame.extract()?;
-                return Ok((Rows::of(&luma)?, Some(Rows::of(&chroma)?)));
-            }
-            Ok((Rows::of(&frame)?, None))
-        };
-        let arrays: Vec<_> = frames.into_iter().map(|frame| planes(frame?)).collect::<PyResult<_>>()?;
+        let arrays: Vec<_> = frames.into_iter().map(|frame| planes(&frame?, format)).collect::<PyResult<_>>()?;
 
         let all = arrays.iter().flat_map(|(pixels, chroma)| std::iter::once(pixels).chain(chroma));
         let mut named = all.filter_map(|rows| rows.stream);
@@ -51,24 +44,46 @@ impl Frames {
     }
 }
 
-fn frame<'a>(pixels: &'a Rows, chroma: Option<&'a Rows>, format: PixelFormat) -> PyResult<Frame<'a>> {
-    let ([rows, width, channels], expected) = (pixels.shape, format.bytes_per_pixel());
+fn planes(frame: &Bound<PyAny>, format: PixelFormat) -> PyResult<(Rows, Option<Rows>)> {
+    if format != PixelFormat::Nv12 || !frame.is_instance_of::<PyTuple>() {
+        return Ok((Rows::of(frame, &|shape| check_pixels(shape, format, format == PixelFormat::Nv12))?, None));
+    }
+    let (luma, chroma) = frame.extract()?;
+    let luma = Rows::of(&luma, &|shape| check_pixels(shape, format, false))?;
+    let chroma = Rows::of(&chroma, &|shape| check_chroma(shape, luma.shape))?;
+    if chroma.on_device != luma.on_device {
+        return invalid("U and V must be on the same device as Y".into());
+    }
+    Ok((luma, Some(chroma)))
+}
+
+/// A stacked array has NV12's second plane under its first.
+fn height(rows: usize, is_stacked: bool) -> usize {
+    if is_stacked { rows / 3 * 2 } else { rows }
+}
+
+fn check_pixels([rows, width, channels]: [usize; 3], format: PixelFormat, is_stacked: bool) -> PyResult<()> {
+    let expected = format.bytes_per_pixel();
     if channels != expected {
         return invalid(format!("the last axis of a {format:?} frame has {expected} channels, not {channels}"));
     }
-    let is_stacked = format == PixelFormat::Nv12 && chroma.is_none();
     if is_stacked && (rows % 3 != 0 || width % 2 != 0) {
         return invalid(format!("an NV12 array is 3/2 of an even height by an even width, not {rows} x {width}"));
     }
-    let height = if is_stacked { rows / 3 * 2 } else { rows };
-    if let Some(Rows { shape: [rows, columns, channels], on_device, .. }) = chroma {
-        let (expected_rows, pairs) = (height.div_ceil(2), width.div_ceil(2));
-        let fits =
-            *rows == expected_rows && [[pairs, 2], [pairs.saturating_mul(2), 1]].contains(&[*columns, *channels]);
-        if !fits || *on_device != pixels.on_device {
-            return invalid(format!("U and V must be {expected_rows} rows of {pairs} pairs, on the same device as Y"));
-        }
+    format.frame_bytes(width, height(rows, is_stacked)).map(drop).map_err(exception)
+}
+
+fn check_chroma(shape: [usize; 3], [height, width, _]: [usize; 3]) -> PyResult<()> {
+    let (rows, pairs) = (height.div_ceil(2), width.div_ceil(2));
+    if shape != [rows, pairs, 2] && shape != [rows, 2 * pairs, 1] {
+        return invalid(format!("U and V must be {rows} rows of {pairs} pairs"));
     }
+    Ok(())
+}
+
+fn frame<'a>(pixels: &'a Rows, chroma: Option<&'a Rows>, format: PixelFormat) -> PyResult<Frame<'a>> {
+    let [rows, width, _] = pixels.shape;
+    let height = height(rows, format == PixelFormat::Nv12 && chroma.is_none());
     let range = |rows: &Rows| (rows.memory.clone(), rows.pitch);
     // SAFETY: the arrays vouch for their memory, are held until the results are in, and name the stream that is used.
     let frame = unsafe {

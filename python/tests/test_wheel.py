@@ -121,6 +121,9 @@ def test_thresholds_and_scores_by_class() -> None:
         (RGB[None], "rgb", ValueError, "shape"),
         (RGB.transpose(2, 0, 1), "rgb", ValueError, "3 channels, not 40"),
         (np.zeros((1, 65536), np.uint8), "grey", ValueError, "1 to 65535"),
+        # No memory could hold a copy of these two.
+        (np.broadcast_to(RGB[0, 0], (1 << 26, 1 << 26, 3)), "rgb", ValueError, "1 to 65535"),
+        ((NV12[:30], np.broadcast_to(NV12[0, 0], (1 << 26, 1 << 26))), "nv12", ValueError, "15 rows"),
         (NV12[:44], "nv12", ValueError, "3/2"),
         ((NV12[:30], NV12[31:]), "nv12", ValueError, "15 rows"),
     ],
@@ -149,6 +152,8 @@ def test_arrays_on_the_card_are_read_where_they_are() -> None:
 
     with pytest.raises(ValueError, match="in one piece"):
         detector.detect(CudaArray(RGB, strides=(40, 1, 1200)), "rgb")
+    with pytest.raises(ValueError, match="same device"):
+        detector.detect((planes[0], NV12[30:]), "nv12")
     with pytest.raises(ValueError, match="cannot read a frame at"):
         detector.detect(CudaArray(RGB, data=(RGB.ctypes.data, False)), "rgb")
     with pytest.raises(ValueError, match="on the CPU cannot read"):
