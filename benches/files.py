@@ -8,6 +8,7 @@ gets checkpoints. Times are of whole processes, from start to exit.
 """
 
 import argparse
+import json
 import os
 import random
 import shutil
@@ -58,6 +59,8 @@ class Bench:
     def __init__(self, binary: Path, work: Path) -> None:
         self.binary, self.work = binary, work
         self.environment = {**os.environ, "YOLO_OFFLINE": "1", "YOLO_CONFIG_DIR": str(work)}
+        shipped = json.loads(subprocess.check_output([binary, "info", "--json"]))
+        self.classes, self.size = len(shipped["classes"]), " x ".join(map(str, shipped["imgsz"]))
 
     def run(self, command: Sequence[str | Path]) -> Cost:
         shutil.rmtree(self.work / "out", ignore_errors=True)
@@ -85,12 +88,12 @@ class Bench:
         return folder.name
 
     def labelled(self, count: int) -> str:
-        """Classes without names match any model that has nine."""
+        """Classes without names match any model that has as many."""
         folder, draw = self.work / self.photos("small", count), random.Random(0).uniform
-        (folder / "data.yaml").write_text("val: .\nnc: 9\n")
+        (folder / "data.yaml").write_text(f"val: .\nnc: {self.classes}\n")
         for number in range(count):
             boxes = [f"{draw(0.3, 0.7):.4f} {draw(0.3, 0.7):.4f} 0.4 0.3" for _ in range(BOXES_A_PHOTO)]
-            (folder / f"{number}.txt").write_text("".join(f"{number % 9} {box}\n" for box in boxes))
+            (folder / f"{number}.txt").write_text("".join(f"{number % self.classes} {box}\n" for box in boxes))
         return folder.name
 
 
@@ -123,11 +126,11 @@ def race_folder(bench: Bench, count: int, has_yolo: bool) -> None:
 
 def time_commands(bench: Bench, scale: float, has_yolo: bool) -> None:
     def drawing(kind: str, options: str) -> Callable[[int], str]:
-        return lambda count: f"predict --device cpu --imgsz 224 {bench.photos(kind, count)} --out out {options}"
+        return lambda count: f"predict --device cpu {bench.photos(kind, count)} --out out {options}"
 
     crowded = "--conf 0 --max-det 300"
     jobs: list[tuple[str, int, Callable[[int], str]]] = [
-        ("`val` at 224", 300, lambda count: f"val --device cpu --imgsz 224 --data {bench.labelled(count)} --out out"),
+        ("`val`", 300, lambda count: f"val --device cpu --data {bench.labelled(count)} --out out"),
         ("`data check`", 1500, lambda count: f"data check {bench.labelled(count)} --out out"),
         ("`data split`", 1500, lambda count: f"data split {bench.labelled(count)} --out out"),
         ("Drawing, 640 x 480", 300, drawing("small", "")),
@@ -143,7 +146,8 @@ def time_commands(bench: Bench, scale: float, has_yolo: bool) -> None:
         rows.append(("`convert`: YOLO11n and YOLO11l", [bench.gdfc(f"convert {size}.pt out/weights") for size in "nl"]))
     else:
         print("`convert` is left out: its checkpoints need Ultralytics.\n")
-    header = ["Job", *["Seconds", "Processor seconds", "Peak MB"] * 2, "Growth of processor time"]
+    title = f"Job, with the shipped model at {bench.size}"
+    header = [title, *["Seconds", "Processor seconds", "Peak MB"] * 2, "Growth of processor time"]
     print_table(header, [[name, *a.cells(), *b.cells(), f"{b.processor / a.processor:.1f}x"] for name, (a, b) in rows])
 
 
