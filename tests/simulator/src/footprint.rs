@@ -1,4 +1,4 @@
-//! Exactly which bytes of global memory a launch or a copy read and wrote.
+//! Exactly which bytes of global memory a launch read and wrote.
 
 use std::collections::BTreeMap;
 
@@ -44,15 +44,6 @@ impl Footprint {
     #[inline(always)]
     pub fn page(&mut self, place: usize) -> &mut Page {
         &mut self.pages[place]
-    }
-
-    pub fn mark(&mut self, direction: Direction, mut address: u64, bytes: usize) {
-        let end = address + bytes as u64;
-        while address < end {
-            let (place, run) = (self.place(address), (64 - address % 64).min(end - address));
-            self.pages[place].mark(direction, address as usize % PAGE_BYTES, run as usize);
-            address += run;
-        }
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -55,7 +55,7 @@ pub fn allocate(bytes: usize, home: Home, owner: Option<ThreadId>) -> Result<Arc
     drop(table);
     if home == Home::Pinned {
         // The host's writes cannot be seen, so all of it counts as written.
-        Span::new(allocation.address, bytes)?.fill(&[POISON]);
+        Span::new(allocation.address, bytes)?.fill(POISON);
     }
     Ok(allocation)
 }
@@ -137,37 +137,47 @@ impl Span {
     }
 
     /// The contents and their marks of having been written.
-    fn with<T>(&self, action: impl FnOnce(&mut [u8], &mut [u8]) -> T) -> T {
-        let [contents, written] = [self.allocation.contents(), self.allocation.written()].map(|start| {
-            // SAFETY: `new` checked the range. As with a real driver, the caller keeps its threads off the same bytes.
-            unsafe { std::slice::from_raw_parts_mut(start.add(self.offset), self.bytes) }
-        });
-        action(contents, written)
+    fn parts(&self) -> [*mut [u8]; 2] {
+        let starts = [self.allocation.contents(), self.allocation.written()];
+        starts.map(|start| std::ptr::slice_from_raw_parts_mut(start.wrapping_add(self.offset), self.bytes))
+    }
+
+    fn view(&self) -> [&[u8]; 2] {
+        // SAFETY: `new` checked the range. As with a real driver, no other thread may write bytes that a call reads.
+        self.parts().map(|part| unsafe { &*part })
+    }
+
+    fn change(&self, action: impl FnOnce(&mut [u8], &mut [u8])) {
+        // SAFETY: `new` checked the range. As with a real driver, no other thread may touch bytes that a call writes.
+        let [contents, written] = self.parts().map(|part| unsafe { &mut *part });
+        action(contents, written);
     }
 
     pub fn write(&self, source: &[u8]) {
-        self.with(|contents, written| {
+        self.change(|contents, written| {
             contents.copy_from_slice(source);
             written.fill(1);
         });
     }
 
-    pub fn fill(&self, pattern: &[u8]) {
-        self.write(&pattern.repeat(self.bytes / pattern.len()));
+    pub fn fill(&self, byte: u8) {
+        self.change(|contents, written| {
+            contents.fill(byte);
+            written.fill(1);
+        });
     }
 
     pub fn read(&self) -> Vec<u8> {
-        self.with(|contents, written| {
-            contents.iter().zip(&*written).map(|(&byte, &mark)| if mark == 0 { POISON } else { byte }).collect()
-        })
+        let [contents, written] = self.view();
+        contents.iter().zip(written).map(|(&byte, &mark)| if mark == 0 { POISON } else { byte }).collect()
     }
 
     /// What was never written in the source counts as never written in the copy.
     pub fn copy_from(&self, source: &Self) {
+        let marks = source.view()[1].to_vec();
         self.write(&source.read());
         if self.allocation.home != Home::Pinned {
-            let marks = source.with(|_, written| written.to_vec());
-            self.with(|_, written| written.copy_from_slice(&marks));
+            self.change(|_, written| written.copy_from_slice(&marks));
         }
     }
 }

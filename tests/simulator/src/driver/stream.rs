@@ -4,7 +4,7 @@ use super::handles::{self, Handle};
 use super::{Out, call, device, put};
 use crate::fault::{Result, refuse};
 use cudarc::driver::sys::{CUevent_flags, CUresult};
-use std::ffi::{c_int, c_uint};
+use std::ffi::c_uint;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Null, the legacy stream and the thread's own.
@@ -32,11 +32,6 @@ pub fn check(stream: Handle) -> Result<()> {
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamCreate(stream: Out<Handle>, _flags: c_uint) -> CUresult {
     call("cuStreamCreate", || handles::create(stream, Stream { device: device::current()? }))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuStreamCreateWithPriority(stream: Out<Handle>, _flags: c_uint, _priority: c_int) -> CUresult {
-    call("cuStreamCreateWithPriority", || handles::create(stream, Stream { device: device::current()? }))
 }
 
 #[unsafe(no_mangle)]

@@ -3,7 +3,6 @@
 use super::handles::Handle;
 use super::{Out, call, device, given, invalid, put, stream};
 use crate::fault::{Check, Result, unsupported};
-use crate::footprint::{Direction, Footprint};
 use crate::memory::{self, Home, Span};
 use crate::settings::SETTINGS;
 use cudarc::driver::sys::{CUpointer_attribute, CUresult};
@@ -13,7 +12,7 @@ use std::thread;
 
 /// One end of a copy.
 #[derive(Clone, Copy)]
-pub enum Place {
+enum Place {
     Device(u64),
     /// The address of pageable memory.
     Host(usize),
@@ -21,20 +20,20 @@ pub enum Place {
 
 impl Place {
     /// Pinned memory is taken by its device address, so that it is checked like any other.
-    pub fn host(pointer: *const u8) -> Self {
+    fn host(pointer: *const u8) -> Self {
         memory::pinned_address(pointer).map_or(Self::Host(pointer.expose_provenance()), Self::Device)
     }
 }
 
-pub enum Transfer {
+enum Transfer {
     Copy { to: Place, from: Place, bytes: usize },
-    Fill { to: u64, pattern: Vec<u8>, count: usize },
+    Fill { to: u64, byte: u8, count: usize },
 }
 
 impl Transfer {
     /// # Safety
     /// A host place must be valid for the bytes copied.
-    pub unsafe fn run(&self) -> Result<()> {
+    unsafe fn run(&self) -> Result<()> {
         let host = |address| given(NonNull::new(std::ptr::with_exposed_provenance_mut::<u8>(address)));
         match *self {
             Self::Copy { bytes: 0, .. } | Self::Fill { count: 0, .. } => {}
@@ -51,27 +50,9 @@ impl Transfer {
                 unsafe { host(to)?.as_ptr().copy_from(contents.as_ptr(), bytes) };
             }
             Self::Copy { .. } => return invalid("a copy from pageable memory to pageable memory"),
-            Self::Fill { to, ref pattern, count } => {
-                crate::machine::check_alignment("global", to, pattern.len())?;
-                Span::new(to, count.saturating_mul(pattern.len()))?.fill(pattern);
-            }
+            Self::Fill { to, byte, count } => Span::new(to, count)?.fill(byte),
         }
         Ok(())
-    }
-
-    pub fn footprint(&self) -> Footprint {
-        let mut footprint = Footprint::default();
-        match *self {
-            Self::Copy { to, from, bytes } => {
-                for (direction, place) in [(Direction::Write, to), (Direction::Read, from)] {
-                    if let Place::Device(address) = place {
-                        footprint.mark(direction, address, bytes);
-                    }
-                }
-            }
-            Self::Fill { to, ref pattern, count } => footprint.mark(Direction::Write, to, count * pattern.len()),
-        }
-        footprint
     }
 }
 
@@ -99,12 +80,7 @@ transfers! {
         Transfer::Copy { to: Place::host(to), from: Place::Device(from), bytes };
     cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize) =>
         Transfer::Copy { to: Place::Device(to), from: Place::Device(from), bytes };
-    cuMemsetD8_v2, cuMemsetD8Async(to: u64, value: u8, count: usize) =>
-        Transfer::Fill { to, pattern: vec![value], count };
-    cuMemsetD16_v2, cuMemsetD16Async(to: u64, value: u16, count: usize) =>
-        Transfer::Fill { to, pattern: value.to_le_bytes().into(), count };
-    cuMemsetD32_v2, cuMemsetD32Async(to: u64, value: u32, count: usize) =>
-        Transfer::Fill { to, pattern: value.to_le_bytes().into(), count };
+    cuMemsetD8_v2, cuMemsetD8Async(to: u64, byte: u8, count: usize) => Transfer::Fill { to, byte, count };
 }
 
 unsafe fn submit(name: &'static str, stream: Handle, transfer: &Transfer) -> CUresult {

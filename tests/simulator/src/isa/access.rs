@@ -318,7 +318,8 @@ pub fn atomic(d: &mut Decoder) -> Result<Action> {
                 Space::Global => {
                     machine.counts.global(Direction::Write, &addresses, mask, bytes);
                     each_lane!(lane in mask => {
-                        machine.global.update(addresses[lane], bytes, |old| change(lane, old)).map(|old| olds[lane] = old)
+                        let old = machine.global.update(addresses[lane], bytes, |old| change(lane, old));
+                        old.map(|old| olds[lane] = old)
                     });
                 }
                 Space::Shared => {

@@ -3,7 +3,7 @@
 use crate::harness::{
     Launch, allocate, assert_fault, download, driver, enter, launch_graph, on, ptx, simulate, status, upload,
 };
-use cudarc::driver::sys::{self, CUmemorytype, CUresult::*};
+use cudarc::driver::sys::{self, CUresult::*};
 use std::ptr;
 
 /// Kernels that touch one byte of every four.
@@ -43,39 +43,9 @@ fn a_path_through_other_nodes_orders_them() {
     on("h100", || {
         let (buffer, graph) = (allocate(128), driver!(cuGraphCreate(out, 0)));
         let first = writer(0, buffer).add_to(graph, &[]);
-        let between = driver!(cuGraphAddEmptyNode(out, graph, &first, 1));
+        let between = Launch::body("", 32, 0).add_to(graph, &[first]);
         reader(0, buffer).add_to(graph, &[between]);
         assert_eq!(launch_graph(graph), CUDA_SUCCESS);
-    });
-}
-
-#[test]
-fn fills_and_copies_are_nodes_too() {
-    on("h100", || {
-        let (buffer, mut host) = (allocate(128), [0_u32; 32]);
-        let fill =
-            sys::CUDA_MEMSET_NODE_PARAMS { dst: buffer, pitch: 0, value: 7, elementSize: 4, width: 32, height: 1 };
-        let mut copy = std::mem::MaybeUninit::<sys::CUDA_MEMCPY3D>::zeroed();
-        // SAFETY: zero is a value of every field but the two memory types, which are set first.
-        let copy = unsafe {
-            (*copy.as_mut_ptr()).srcMemoryType = CUmemorytype::CU_MEMORYTYPE_DEVICE;
-            (*copy.as_mut_ptr()).dstMemoryType = CUmemorytype::CU_MEMORYTYPE_HOST;
-            copy.assume_init()
-        };
-        let dst = host.as_mut_ptr().cast();
-        let copy =
-            sys::CUDA_MEMCPY3D { srcDevice: buffer, dstHost: dst, WidthInBytes: 128, Height: 1, Depth: 1, ..copy };
-        let run = |copy_waits_for_kernel: bool| {
-            let graph = driver!(cuGraphCreate(out, 0));
-            let filled = driver!(cuGraphAddMemsetNode(out, graph, ptr::null(), 0, &fill, ptr::null_mut()));
-            let written = writer(1, buffer).add_to(graph, &[filled]);
-            let parent = if copy_waits_for_kernel { written } else { filled };
-            driver!(cuGraphAddMemcpyNode(out, graph, &parent, 1, &copy, ptr::null_mut()));
-            launch_graph(graph)
-        };
-        assert_eq!(run(true), CUDA_SUCCESS);
-        assert_eq!(host, [0x0207; 32]);
-        assert_fault(run(false), CUDA_ERROR_LAUNCH_FAILED, &["node 1 (test) and node 2 (memcpy)"]);
     });
 }
 

@@ -211,7 +211,6 @@ impl Tensor {
 
 pub fn launch_graph(graph: sys::CUgraph) -> CUresult {
     let executable = driver!(cuGraphInstantiateWithFlags(out, graph, 0));
-    driver!(cuGraphUpload(executable, ptr::null_mut()));
     status!(cuGraphLaunch(executable, ptr::null_mut()))
 }
 
