@@ -8,6 +8,9 @@ import sys
 import gdfc
 from PIL import Image, ImageOps
 
+if len(sys.argv) != 2:
+    sys.exit("usage: python detect.py PHOTO")
+
 model = gdfc.Model()
 detector = gdfc.Detector(model)
 print(f"device: {detector.device} ({detector.device_note})", file=sys.stderr)
