@@ -3,5 +3,8 @@
 mod disassembly;
 mod fit;
 mod resources;
+mod simulator;
 #[cfg(feature = "train")]
 mod stem;
+#[cfg(feature = "train")]
+mod training;

@@ -83,12 +83,16 @@ impl CudaEngine {
         // Enough to dilute the start of a graph.
         const REPEATS: usize = 5;
         self.run_launches(launches.clone())?;
-        let time = |index| {
+        let time = |index: usize| {
             // SAFETY: the graph ends with this call.
             let graph = unsafe { self.storage.repeating_graph(&self.stream, index, REPEATS) }?;
             // The first run uploads the graph.
             self.stream.run(&graph, None)?;
-            Ok(self.stream.time(&graph)?.div_f64(REPEATS as f64))
+            let time = self.stream.time(&graph)?.div_f64(REPEATS as f64);
+            if !self.storage.schedule.launches[index].is_repeatable {
+                self.run_launches(index - 1..index + 1)?;
+            }
+            Ok(time)
         };
         launches.map(time).collect()
     }

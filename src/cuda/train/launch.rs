@@ -126,6 +126,8 @@ pub struct Launch {
     pub config: Config,
     pub summary: Summary,
     pub touched: Touched,
+    /// See [`Builder::forbid_repeats`].
+    pub is_repeatable: bool,
     bind: Box<Bind>,
 }
 
@@ -182,7 +184,8 @@ impl<'a> Builder<'a> {
             Binder { extents: &self.extents, addresses: &Addresses::default(), touched: Touched::default() };
         params(&mut binder);
         let (touched, summary) = (binder.touched, self.take_summary());
-        self.launches.push(Launch { config, summary, touched, bind: Box::new(move |binder| Box::new(params(binder))) });
+        let bind: Box<Bind> = Box::new(move |binder| Box::new(params(binder)));
+        self.launches.push(Launch { config, summary, touched, is_repeatable: true, bind });
     }
 
     /// A launch that prepares for the next, and leaves the summary to it.
@@ -190,6 +193,12 @@ impl<'a> Builder<'a> {
         let summary = self.take_summary();
         self.launch(config, params);
         self.summary = summary;
+    }
+
+    /// Notes that no launch may read what the last one leaves if it runs twice in a row, as it does to be timed. Running
+    /// it once more after the one that prepared for it must put that right.
+    pub fn forbid_repeats(&mut self) {
+        self.launches.last_mut().expect("there is a launch").is_repeatable = false;
     }
 
     fn take_summary(&mut self) -> Summary {

@@ -68,6 +68,8 @@ pub fn gradient(builder: &mut Builder, step: &SampleGradient) -> Result<()> {
         ..placed(binder, forward, shape)
     });
     let Some(target) = target else { return Ok(()) };
+    // An output that is filed twice closes its list into a ring, which the next launch would follow for ever.
+    builder.forbid_repeats();
 
     // The sum holds even if every output sends one pixel the largest FP16 number.
     let fixed_point = 2f32.powi(i64::MAX.ilog2() as i32 - f16::MAX_EXP - outputs.next_power_of_two().ilog2() as i32);
