@@ -42,3 +42,41 @@ fn timing_the_launches_of_dysample_ends() {
     assert!(launches.iter().any(|launch| launch.name == "sample_input_gradient"));
     assert_eq!(learner.time_launches(&case.examples(), &UPDATE).unwrap().len(), launches.len());
 }
+
+#[test]
+#[ignore = "needs the simulator: run scripts/test"]
+fn a_failing_call_is_an_error_that_leaks_nothing_but_photos_need_no_room() {
+    let case = case();
+    let examples = case.examples();
+    let whole_life = || -> gdfc::Result<_> {
+        let mut learner = learner(&case)?;
+        Ok((learner.step(&examples, UPDATE.loss_scale)?, learner.update(&UPDATE)?.to_bits()))
+    };
+    // Modules stay loaded for good.
+    let expected = whole_life().unwrap();
+    let before = live();
+    let functions = [
+        c"cuStreamCreate",
+        c"cuMemGetInfo",
+        c"cuMemAlloc",
+        c"cuMemHostAlloc",
+        c"cuMemsetD8Async",
+        c"cuMemcpyHtoDAsync",
+        c"cuMemcpyDtoHAsync",
+        c"cuGraphInstantiateWithFlags",
+        c"cuGraphLaunch",
+    ];
+    let mut survived = Vec::new();
+    for (function, calls) in functions.into_iter().zip(calls_during(functions, || drop(whole_life().unwrap()))) {
+        assert!(calls > 0, "{function:?}");
+        for nth in 1..=calls {
+            fail(function, nth);
+            match whole_life() {
+                Ok(results) => survived.push((function, results)),
+                Err(error) => assert!(matches!(error, Error::Cuda { .. }), "{function:?} {nth}: {error}"),
+            }
+            assert_eq!(live(), before, "{function:?} {nth}");
+        }
+    }
+    assert_eq!(survived, [(c"cuMemAlloc", expected)], "only the photos' cache may be done without");
+}
