@@ -7,12 +7,20 @@ use bytemuck::{Pod, Zeroable};
 use super::abi::{AffinePair, Map, Outputs, Ptr, TensorMap};
 use super::driver::{Boxes, Context, DeviceMemory, Stream};
 use crate::Result;
+use crate::error::require;
 use crate::graph::Shape;
 use crate::plan::step::Affine;
 use crate::plan::{Access, View};
 
 /// What `cuMemAlloc` itself aligns to.
 pub const ALIGNMENT: usize = 256;
+
+/// Kernels count a map's pixels through the whole batch in 32 bits.
+pub fn check_pixels(batch: usize, maps: impl Iterator<Item = Shape>) -> Result<()> {
+    let largest = maps.map(|shape| batch * shape.pixels()).max().unwrap_or(0);
+    require!(largest < 1 << 30, "a batch must have under 2^30 pixels on a GPU, not {largest}");
+    Ok(())
+}
 
 /// Everything that kernels pass to each other, as FP16 maps of one image. Other data is a map of one long pixel.
 #[derive(Clone, Default)]

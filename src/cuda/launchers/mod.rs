@@ -17,9 +17,8 @@ use std::ops::Range;
 use super::Card;
 use super::cost::BlockWork;
 use super::ops::{Kind, Ops};
-use super::program::{Config, Constants, Launch};
+use super::program::{Config, Constants, Launch, check_pixels};
 use crate::Result;
-use crate::error::require;
 use crate::graph::Shape;
 use crate::plan::View;
 
@@ -62,8 +61,7 @@ struct Estimate {
 
 impl<'a> Problem<'a> {
     pub fn new(ops: &'a Ops, batch: usize, card: &'a Card) -> Result<Self> {
-        let largest = ops.buffers.shapes.iter().map(|shape| batch * shape.pixels()).max().unwrap_or(0);
-        require!(largest < 1 << 30, "a batch may have 2^30 pixels at most on a GPU, not {largest}");
+        check_pixels(batch, ops.buffers.shapes.iter().copied())?;
         Ok(Self { ops, batch, card })
     }
 

@@ -37,7 +37,6 @@ pub struct CudaEngine {
 
 impl CudaEngine {
     pub fn new(context: &'static Context, program: &Program, schedule: Schedule, memory: Memory) -> Result<Self> {
-        score::check(program)?;
         let (stream, own_bytes) = (Stream::new(context)?, schedule.bytes(memory));
         let (storage, upload) = (Storage::new(&stream, schedule, memory)?, Upload::new(context)?);
         // Validation allocates later, and less than training did. Photos take half of what is left beyond that.

@@ -10,8 +10,7 @@ use super::params::{
 };
 use super::upload::Upload;
 use crate::Result;
-use crate::autodiff::program::Program;
-use crate::autodiff::step::{Level, Score, Step, Work};
+use crate::autodiff::step::{Level, Score};
 use crate::autodiff::{BoxLoss, Example, Loss, Truth};
 use crate::cuda::abi::{CHUNK, plain_data};
 use crate::error::require;
@@ -81,7 +80,8 @@ impl Head {
 }
 
 /// The truths' peaks lie in the upload, which no binder tracks. The answers order the launches that touch them.
-pub fn lower(builder: &mut Builder, score: &Score) {
+pub fn lower(builder: &mut Builder, score: &Score) -> Result<()> {
+    require!(score.levels.len() <= SCORE_MAX_LEVELS, "a GPU scores heads of {SCORE_MAX_LEVELS} levels at most");
     let (head, batch, sums) = (Head::new(builder, score), builder.program.batch, score.sums);
     let anchors = head.unbound.anchors as usize;
     let [bounds, slopes] = [(); 2].map(|()| builder.scratch::<f32>(4 * batch * anchors));
@@ -114,12 +114,6 @@ pub fn lower(builder: &mut Builder, score: &Score) {
             }
         });
     }
-}
-
-/// Refuses a head that the launches cannot describe.
-pub fn check(program: &Program) -> Result<()> {
-    let fits = |step: &Step| !matches!(&step.work, Work::Score(score) if score.levels.len() > SCORE_MAX_LEVELS);
-    require!(program.steps.iter().all(fits), "a GPU scores heads of {SCORE_MAX_LEVELS} levels at most");
     Ok(())
 }
 
