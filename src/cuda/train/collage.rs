@@ -8,6 +8,7 @@ use super::launch::{Builder, config};
 use super::params::{COLLAGE_PIECES, COLLAGE_ROWS, COLLAGE_THREADS, CollageParams, StagedCollage, StagedPiece};
 use super::upload::Upload;
 use crate::Result;
+use crate::autodiff::program::Program;
 use crate::autodiff::{Collage, Example, Piece, Pixels};
 use crate::cuda::abi::plain_data;
 use crate::cuda::driver::{DeviceMemory, Stream};
@@ -33,6 +34,11 @@ pub fn lower(builder: &mut Builder) {
         width: shape.width as i32,
         grey: f32::from(PADDING) / 255.0,
     });
+}
+
+/// The most bytes of photos that travel with a step, if none is larger than the input, as the trainer's never are.
+pub fn most_sent(program: &Program) -> usize {
+    program.batch * Collage::MAX_PIECES * program.input.shape.pixels() * size_of::<[u8; 4]>()
 }
 
 /// The photos that are on the card. Epochs visit photos in a random order, so no choice of them is better than the

@@ -9,7 +9,7 @@ use bytemuck::Zeroable;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use super::collage::Photos;
+use super::collage::{self, Photos};
 use super::launch::Launch;
 use super::params::StepHeader;
 use super::schedule::Schedule;
@@ -35,18 +35,24 @@ pub struct CudaEngine {
     segments: Vec<(Range<usize>, Group)>,
 }
 
+/// What an engine takes on the card if it keeps no photo there.
+pub fn need(program: &Program, schedule: &Schedule, memory: Memory) -> usize {
+    schedule.bytes(memory) + Upload::need(collage::most_sent(program))
+}
+
 impl CudaEngine {
     pub fn new(context: &'static Context, program: &Program, schedule: Schedule, memory: Memory) -> Result<Self> {
-        let (stream, own_bytes) = (Stream::new(context)?, schedule.bytes(memory));
+        let (stream, own_bytes) = (Stream::new(context)?, need(program, &schedule, memory));
         let (storage, upload) = (Storage::new(&stream, schedule, memory)?, Upload::new(context)?);
-        // Validation allocates later, and less than training did. Photos take half of what is left beyond that.
+        // The upload and validation allocate later, and less than that. Photos take half of what is left beyond it.
         let photos = Photos::new(context.free_bytes()?.saturating_sub(own_bytes) / 2);
         Ok(Self { stream, graphs: HashMap::new(), storage, upload, photos, segments: program.segments.clone() })
     }
 
     /// Sends the upload, runs some launches and waits.
     fn run_launches(&mut self, launches: Range<usize>) -> Result<()> {
-        if std::mem::replace(&mut self.storage.addresses.upload, self.upload.address()) != self.upload.address() {
+        let address = self.upload.reserve()?;
+        if std::mem::replace(&mut self.storage.addresses.upload, address) != address {
             self.graphs.clear();
         }
         let graph = match self.graphs.entry(launches.clone()) {
@@ -54,8 +60,7 @@ impl CudaEngine {
             // SAFETY: the engine owns the graph and all that the addresses name, and drops it when the upload moves.
             Entry::Vacant(place) => place.insert(unsafe { self.storage.graph(&self.stream, launches) }?),
         };
-        let upload = (self.upload.address(), self.upload.bytes());
-        self.stream.run(graph, Some(upload).filter(|(_, bytes)| !bytes.is_empty()))
+        self.stream.run(graph, Some((address, self.upload.bytes())).filter(|(_, bytes)| !bytes.is_empty()))
     }
 
     fn stage_step(&mut self, examples: &[Example], loss_scale: f32) -> Result<()> {
@@ -164,7 +169,7 @@ impl Engine for CudaEngine {
     fn update(&mut self, update: &Update) -> Result<f32> {
         self.stage_update(update)?;
         self.run_launches(self.storage.schedule.phases.update.clone())?;
-        update::norm(&self.stream, &self.upload)
+        update::norm(&self.stream, self.storage.addresses.upload)
     }
 
     fn launches(&self) -> Result<Vec<LaunchInfo>> {
@@ -184,33 +189,43 @@ impl Engine for CudaEngine {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
-    use crate::autodiff::Loss;
     use crate::autodiff::program::Request;
+    use crate::autodiff::{Collage, Loss, Piece, Pixels};
     use crate::cuda::train::lower::lower;
-    use crate::cuda::train::upload::FIRST_CAPACITY;
+    use crate::cuda::train::upload::GRAIN;
     use crate::cuda::usable_card;
     use crate::verify::CollageCase;
+
+    fn program() -> Program {
+        let detector = CollageCase::detector();
+        let (batch, frozen) = (detector.batch, vec![String::new()]);
+        let request = Request { batch, loss: Some(Loss::default()), frozen, ..Request::default() };
+        Program::new(&detector.graph().unwrap(), &request).unwrap()
+    }
+
+    fn engine(program: &Program, photo_limit: usize) -> CudaEngine {
+        let context = Context::of(&usable_card(0).unwrap()).unwrap();
+        let engine = CudaEngine::new(context, program, lower(program, &context.card).unwrap(), Memory::Arena).unwrap();
+        CudaEngine { photos: Photos::new(photo_limit), ..engine }
+    }
 
     #[test]
     #[ignore = "needs a GPU or the simulator: run scripts/test"]
     fn neither_the_room_for_photos_nor_a_growing_upload_changes_the_input() {
-        let (detector, context) = (CollageCase::detector(), Context::of(&usable_card(0).unwrap()).unwrap());
-        let (batch, frozen) = (detector.batch, vec![String::new()]);
-        let request = Request { batch, loss: Some(Loss::default()), frozen, ..Request::default() };
-        let program = Program::new(&detector.graph().unwrap(), &request).unwrap();
-        let examples = CollageCase { tinted: true }.examples();
+        let (program, examples) = (program(), CollageCase { tinted: true }.examples());
         let draw = |limit: usize| {
-            let schedule = lower(&program, &context.card).unwrap();
-            let mut engine = CudaEngine::new(context, &program, schedule, Memory::Arena).unwrap();
-            engine.photos = Photos::new(limit);
+            let mut engine = engine(&program, limit);
             let inputs = [false, true].map(|grows| {
-                let address = engine.upload.address();
                 if grows {
-                    engine.upload.push(&vec![0u8; FIRST_CAPACITY]).unwrap();
+                    engine.upload.push(&vec![0u8; GRAIN]).unwrap();
+                    // A real driver may hand out the same address again.
+                    let moved = engine.upload.reserve().unwrap() != engine.storage.addresses.upload;
+                    assert!(moved || !engine.stream.context().card.is_simulated());
                 }
                 engine.learn(&examples, 1.0).unwrap();
-                assert_eq!(engine.upload.address() != address, grows);
                 engine.read_map(program.input.view).unwrap()
             });
             (inputs, engine.upload.bytes().len())
@@ -218,5 +233,28 @@ mod tests {
         let [(all, least), (some, more), (none, most)] = [1 << 20, 20_000, 0].map(draw);
         assert!(least < more && more < most, "{least} {more} {most}");
         assert!([&all, &some, &none].into_iter().flatten().all(|input| *input == all[0]));
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the simulator: run scripts/test"]
+    fn the_estimate_is_what_whole_photos_add_to_the_upload() {
+        let program = program();
+        let (height, width) = (program.input.shape.height, program.input.shape.width);
+        let photo = Arc::new(Pixels { key: 0, width, height, values: vec![[0; 4]; width * height] });
+        let stripe = |x: usize| Piece {
+            photo: photo.clone(),
+            columns: x..x + 1,
+            rows: 0..height,
+            origin: [0.0; 2],
+            step: [1.0; 2],
+        };
+        let collage = Collage { pieces: (0..Collage::MAX_PIECES).map(stripe).collect(), hsv: Collage::SAME_COLOURS };
+        let examples = vec![Example { collage, truths: Vec::new() }; program.batch];
+        let [kept, sent] = [usize::MAX, 0].map(|limit| {
+            let mut engine = engine(&program, limit);
+            engine.stage_step(&examples, 1.0).unwrap();
+            engine.upload.bytes().len()
+        });
+        assert_eq!(sent - kept, collage::most_sent(&program));
     }
 }

@@ -38,6 +38,6 @@ pub fn compile(program: &Program, ordinal: usize, memory: Memory) -> Result<Box<
 
 pub fn memory_need(program: &Program, ordinal: usize, memory: Memory) -> Result<MemoryNeed> {
     let context = Context::of(&usable_card(ordinal)?)?;
-    let bytes = lower::lower(program, &context.card)?.bytes(memory) + upload::FIRST_CAPACITY;
+    let bytes = engine::need(program, &lower::lower(program, &context.card)?, memory);
     Ok(MemoryNeed { bytes: bytes as u64, available: Some(context.free_bytes()? as u64) })
 }

@@ -67,7 +67,7 @@ pub fn stage(update: &Update, segments: &[(Range<usize>, Group)], upload: &mut U
     Ok(())
 }
 
-/// The gradients' norm, once the update has run.
-pub fn norm(stream: &Stream, upload: &Upload) -> Result<f32> {
-    Ok(stream.read::<UpdateHeader>(upload.address(), 1)?[0].norm)
+/// The gradients' norm, once the update has run with its upload at this address.
+pub fn norm(stream: &Stream, upload: u64) -> Result<f32> {
+    Ok(stream.read::<UpdateHeader>(upload, 1)?[0].norm)
 }

@@ -5,34 +5,35 @@ use bytemuck::Pod;
 use crate::Result;
 use crate::cuda::driver::{Context, DeviceMemory, HostMemory};
 
-/// Enough for the boxes and collages of any usual batch.
-pub const FIRST_CAPACITY: usize = 1 << 20;
+/// The room on the card is a multiple of this, which is enough for the boxes and collages of any usual batch.
+pub const GRAIN: usize = 1 << 20;
 const ALIGNMENT: usize = 16;
 
 pub struct Upload {
     context: &'static Context,
     host: HostMemory<u8>,
-    device: DeviceMemory,
+    device: Option<DeviceMemory>,
     length: usize,
 }
 
 impl Upload {
     pub fn new(context: &'static Context) -> Result<Self> {
-        Self::with_capacity(context, FIRST_CAPACITY)
+        Ok(Self { context, host: HostMemory::new(context, GRAIN)?, device: None, length: 0 })
     }
 
-    fn with_capacity(context: &'static Context, bytes: usize) -> Result<Self> {
-        Ok(Self {
-            context,
-            host: HostMemory::new(context, bytes)?,
-            device: DeviceMemory::new(context, bytes)?,
-            length: 0,
-        })
+    /// What a usual batch takes on the card, with so many bytes of photos.
+    pub fn need(photo_bytes: usize) -> usize {
+        photo_bytes.next_multiple_of(GRAIN) + GRAIN
     }
 
-    /// On the card. It changes when the upload grows.
-    pub fn address(&self) -> u64 {
-        self.device.address
+    /// Makes room on the card for what has been pushed, and returns where. Any earlier room may be gone afterwards,
+    /// even if this fails: a full card could not hold both.
+    pub fn reserve(&mut self) -> Result<u64> {
+        let room = match self.device.take().filter(|room| room.bytes >= self.length) {
+            Some(room) => room,
+            None => DeviceMemory::new(self.context, self.length.max(1).next_multiple_of(GRAIN))?,
+        };
+        Ok(self.device.insert(room).address)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -48,9 +49,9 @@ impl Upload {
         let start = self.length.next_multiple_of(ALIGNMENT);
         let end = start + size_of_val(values);
         if end > self.host.len() {
-            let mut larger = Self::with_capacity(self.context, end + end / 2)?;
-            larger.host[..self.length].copy_from_slice(self.bytes());
-            *self = larger;
+            let mut larger = HostMemory::new(self.context, end + end / 2)?;
+            larger[..self.length].copy_from_slice(self.bytes());
+            self.host = larger;
         }
         self.length = end;
         self.overwrite(start as u64, values);
