@@ -154,6 +154,8 @@ fn compile_all(nvcc: &Path, archs: &[&str], out: &Path) -> Result<((u32, u32), V
             if fs::read(&stamp_file).is_ok_and(|old| old == stamp) {
                 continue;
             }
+            // Or an interrupted compilation, and undoing the edit, would leave the old stamp on another binary.
+            fs::write(&stamp_file, "")?;
             run(Command::new(nvcc).args(&flags).arg(source).arg("-o").arg(out.join(format!("{name}.fatbin"))))?;
             fs::write(stamp_file, stamp)?;
         }
