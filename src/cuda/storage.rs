@@ -9,6 +9,30 @@ use crate::plan::schedule::{Arena, Order};
 use crate::plan::{Access, View};
 use crate::{Memory, Result};
 
+/// Returns the allocations and each buffer's address, which is zero for one that no launch touches.
+pub fn allocate(
+    context: &'static Context,
+    arena: &Arena,
+    sizes: impl IntoIterator<Item = usize>,
+    memory: Memory,
+) -> Result<(Vec<DeviceMemory>, Vec<u64>)> {
+    match memory {
+        Memory::Arena => {
+            let whole = DeviceMemory::new(context, arena.size)?;
+            let start = |offset: &Option<usize>| offset.map_or(0, |offset| whole.address + offset as u64);
+            let starts = arena.offsets.iter().map(start).collect();
+            Ok((vec![whole], starts))
+        }
+        Memory::Separate => {
+            let used = arena.offsets.iter().zip(sizes);
+            let each = used.map(|(offset, size)| offset.map(|_| DeviceMemory::new(context, size)).transpose());
+            let each: Vec<Option<DeviceMemory>> = each.collect::<Result<_>>()?;
+            let starts = each.iter().map(|own| own.as_ref().map_or(0, |own| own.address)).collect();
+            Ok((each.into_iter().flatten().collect(), starts))
+        }
+    }
+}
+
 pub struct Storage {
     context: &'static Context,
     pub buffers: Buffers,
@@ -35,22 +59,7 @@ impl Storage {
         let sizes: Vec<_> = buffers.shapes.iter().map(|shape| 2 * batch * shape.elements()).collect();
         let aligned: Vec<_> = sizes.iter().map(|size| size.next_multiple_of(ALIGNMENT)).collect();
         let arena = Arena::new(&aligned, &accesses, &Order::by_data(&accesses), kept);
-
-        let mut allocations = Vec::new();
-        let mut allocate = |bytes: usize| {
-            allocations.push(DeviceMemory::new(context, bytes)?);
-            Ok(allocations[allocations.len() - 1].address)
-        };
-        let starts: Vec<_> = match memory {
-            Memory::Arena => {
-                let start = allocate(arena.size)?;
-                arena.offsets.iter().map(|offset| offset.map_or(0, |offset| start + offset as u64)).collect()
-            }
-            Memory::Separate => {
-                let used = arena.offsets.iter().zip(sizes);
-                used.map(|(offset, size)| offset.map_or(Ok(0), |_| allocate(size))).collect::<Result<_>>()?
-            }
-        };
+        let (maps, starts) = allocate(context, &arena, sizes, memory)?;
         let constants = constants.upload(stream)?;
         let addresses = Addresses {
             sources: starts.clone(),
@@ -58,7 +67,7 @@ impl Storage {
             constants: constants.address,
             ..Addresses::default()
         };
-        Ok(Self { context, buffers, batch, addresses, maps: allocations, _constants: constants })
+        Ok(Self { context, buffers, batch, addresses, maps, _constants: constants })
     }
 
     pub fn accesses(&self, launches: &[Launch]) -> Vec<Access> {

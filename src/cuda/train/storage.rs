@@ -6,6 +6,7 @@ use super::launch::Addresses;
 use super::schedule::Schedule;
 use crate::cuda::driver::{DeviceMemory, KernelGraph, KernelNode, Launching, Stream};
 use crate::cuda::program::Config;
+use crate::cuda::storage::allocate;
 use crate::{Memory, Result};
 
 pub struct Storage {
@@ -17,26 +18,14 @@ pub struct Storage {
 
 impl Storage {
     pub fn new(stream: &Stream, schedule: Schedule, memory: Memory) -> Result<Self> {
-        let (mut allocations, mut addresses) = (Vec::new(), Addresses::default());
-        let mut allocate = |bytes: usize| -> Result<u64> {
-            allocations.push(DeviceMemory::new(stream.context(), bytes)?);
-            Ok(allocations[allocations.len() - 1].address)
-        };
-        let offsets = schedule.arena.offsets.iter();
-        addresses.buffers = match memory {
-            Memory::Arena => {
-                let start = allocate(schedule.arena.size)?;
-                offsets.map(|offset| offset.map_or(0, |offset| start + offset as u64)).collect()
-            }
-            Memory::Separate => {
-                let used = offsets.zip(&schedule.extents);
-                used.map(|(offset, extent)| offset.map_or(Ok(0), |_| allocate(extent.bytes())))
-                    .collect::<Result<_>>()?
-            }
-        };
+        let sizes = schedule.extents.iter().map(|extent| extent.bytes());
+        let (mut allocations, buffers) = allocate(stream.context(), &schedule.arena, sizes, memory)?;
+        let mut addresses = Addresses { buffers, ..Addresses::default() };
         for (address, length) in addresses.spaces.iter_mut().zip(schedule.space_lengths) {
-            *address = allocate(4 * length)?;
-            stream.fill(*address, 0, 4 * length)?;
+            let space = DeviceMemory::new(stream.context(), size_of::<f32>() * length)?;
+            stream.fill(space.address, 0, space.bytes)?;
+            *address = space.address;
+            allocations.push(space);
         }
         Ok(Self { schedule, addresses, _allocations: allocations })
     }
