@@ -62,18 +62,16 @@ pub fn add_up(builder: &mut Builder, parts: Array, count: usize, output: Array, 
     launch_contract(builder, &Contract { sides, left, right: None, addend: None, scale: 1.0, output, add });
 }
 
-pub fn apply(builder: &mut Builder, step: &Apply) -> Result<()> {
+pub fn apply(builder: &mut Builder, step: &Apply) {
     let output = step.output;
     launch_sets(builder, "apply", *step, move |binder| [binder.write_array(output), Ptr::NULL, Ptr::NULL]);
-    Ok(())
 }
 
-pub fn apply_gradient(builder: &mut Builder, step: &ApplyGradient) -> Result<()> {
+pub fn apply_gradient(builder: &mut Builder, step: &ApplyGradient) {
     let &ApplyGradient { forward, output_gradient, input_gradient } = step;
     launch_sets(builder, "apply_gradient", forward, move |binder| {
         [binder.read_array(forward.output), binder.read_array(output_gradient), binder.write_array(input_gradient)]
     });
-    Ok(())
 }
 
 /// `bind` gives the output, its gradient and the input's gradient.

@@ -8,7 +8,6 @@ use super::params::{
     COMBINE_TERMS, CellArray, CombineParams, CombineTerm, MapSides, ResizeParams, SPOT_BLOCK, TEAM_BLOCK, Team,
     WindowSumParams,
 };
-use crate::Result;
 use crate::autodiff::step::{Blocks, Cells, Combine, Pool, Resize};
 use crate::cuda::abi::{CHUNK, Divisor};
 use crate::cuda::program::Config;
@@ -44,7 +43,7 @@ fn read_cells(binder: &mut Binder, cells: Option<Cells>, shape: Shape) -> CellAr
     })
 }
 
-pub fn combine(builder: &mut Builder, step: &Combine) -> Result<()> {
+pub fn combine(builder: &mut Builder, step: &Combine) {
     let (Combine { terms, target }, shape) = (step.clone(), builder.shape(step.target.view));
     let config = over_spots(builder, FILE, "combine", shape);
     builder.launch(config, move |binder| CombineParams {
@@ -59,10 +58,9 @@ pub fn combine(builder: &mut Builder, step: &Combine) -> Result<()> {
         target: binder.target(target),
         sides: shape.into(),
     });
-    Ok(())
 }
 
-pub fn pool(builder: &mut Builder, step: &Pool) -> Result<()> {
+pub fn pool(builder: &mut Builder, step: &Pool) {
     let &Pool { input, factor, gate, scale, output: Cells { array: output, window: [height, width] }, add } = step;
     let (shape, pixels, results) = (builder.shape(input), height * width, output.length / CHUNK);
     // Neighbouring columns lie side by side, whereas other windows have only their own channels there.
@@ -93,10 +91,9 @@ pub fn pool(builder: &mut Builder, step: &Pool) -> Result<()> {
     if let Some(partials) = partials {
         add_up(builder, partials, parts, output, add);
     }
-    Ok(())
 }
 
-pub fn resize(builder: &mut Builder, step: &Resize) -> Result<()> {
+pub fn resize(builder: &mut Builder, step: &Resize) {
     let &Resize { input, blocks, grows, target } = step;
     let fine = builder.shape(if grows { target.view } else { input });
     let coarse = Shape { height: fine.height.div_ceil(2), width: fine.width.div_ceil(2), ..fine };
@@ -109,5 +106,4 @@ pub fn resize(builder: &mut Builder, step: &Resize) -> Result<()> {
         fine_width: fine.width as i32,
         haar: (blocks == Blocks::Haar).into(),
     });
-    Ok(())
 }

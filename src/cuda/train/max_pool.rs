@@ -5,12 +5,11 @@ use bytemuck::Zeroable;
 use super::elementwise::over_spots;
 use super::launch::Builder;
 use super::params::LinePoolParams;
-use crate::Result;
 use crate::autodiff::step::{MaxPool, MaxPoolGradient};
 
 const FILE: &str = "train/max_pool";
 
-pub fn forward(builder: &mut Builder, step: &MaxPool) -> Result<()> {
+pub fn forward(builder: &mut Builder, step: &MaxPool) {
     let (&MaxPool { input, down, output }, shape) = (step, builder.shape(step.input));
     let config = over_spots(builder, FILE, "line_max", shape);
     builder.launch(config, move |binder| LinePoolParams {
@@ -20,10 +19,9 @@ pub fn forward(builder: &mut Builder, step: &MaxPool) -> Result<()> {
         down: down.into(),
         ..Zeroable::zeroed()
     });
-    Ok(())
 }
 
-pub fn gradient(builder: &mut Builder, step: &MaxPoolGradient) -> Result<()> {
+pub fn gradient(builder: &mut Builder, step: &MaxPoolGradient) {
     let &MaxPoolGradient { forward: MaxPool { input, down, output }, output_gradient, target } = step;
     let shape = builder.shape(input);
     let config = over_spots(builder, FILE, "line_max_gradient", shape);
@@ -35,5 +33,4 @@ pub fn gradient(builder: &mut Builder, step: &MaxPoolGradient) -> Result<()> {
         sides: shape.into(),
         down: down.into(),
     });
-    Ok(())
 }

@@ -6,7 +6,6 @@ use half::f16;
 use super::elementwise::over_spots;
 use super::launch::{Binder, Builder, config};
 use super::params::{SPOT_BLOCK, SampleLink, SampleParams, TEAM_BLOCK, Team};
-use crate::Result;
 use crate::autodiff::step::{Sample, SampleGradient};
 use crate::cuda::abi::CHUNK;
 use crate::graph::{SAMPLE_GROUPS, Shape};
@@ -27,7 +26,7 @@ fn placed(binder: &mut Binder, Sample { offsets, scope, .. }: Sample, shape: Sha
     }
 }
 
-pub fn forward(builder: &mut Builder, &step: &Sample) -> Result<()> {
+pub fn forward(builder: &mut Builder, &step: &Sample) {
     let (shape, doubled) = (builder.shape(step.input), builder.shape(step.output));
     let config = over_spots(builder, FILE, "sample", doubled);
     builder.launch(config, move |binder| SampleParams {
@@ -35,10 +34,9 @@ pub fn forward(builder: &mut Builder, &step: &Sample) -> Result<()> {
         output: binder.write_map(step.output),
         ..placed(binder, step, shape)
     });
-    Ok(())
 }
 
-pub fn gradient(builder: &mut Builder, step: &SampleGradient) -> Result<()> {
+pub fn gradient(builder: &mut Builder, step: &SampleGradient) {
     let &SampleGradient { forward, output_gradient, target, offsets_gradient, scope_gradient } = step;
     let (shape, batch) = (builder.shape(forward.input), builder.program.batch);
     let (team, outputs) =
@@ -67,7 +65,7 @@ pub fn gradient(builder: &mut Builder, step: &SampleGradient) -> Result<()> {
         team,
         ..placed(binder, forward, shape)
     });
-    let Some(target) = target else { return Ok(()) };
+    let Some(target) = target else { return };
     // An output that is filed twice closes its list into a ring, which the next launch would follow for ever.
     builder.forbid_repeats();
 
@@ -83,5 +81,4 @@ pub fn gradient(builder: &mut Builder, step: &SampleGradient) -> Result<()> {
         fixed_point,
         ..Zeroable::zeroed()
     });
-    Ok(())
 }
