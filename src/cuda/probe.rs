@@ -125,7 +125,8 @@ fn check_driver((major, minor): (u32, u32), needed: u32) -> Result<()> {
     let needed = needed.max(images::TOOLKIT_VERSION.0);
     let other_cure = if major >= OLDEST_DRIVER { format!(", or build with nvcc {major}") } else { String::new() };
     Err(unavailable(format!(
-        "the NVIDIA driver is too old: it supports CUDA {major}.{minor}, and this build needs {needed}.0; update it{other_cure}"
+        "the NVIDIA driver is too old: it supports CUDA {major}.{minor}, and this build needs {needed}.0; \
+         update it{other_cure}"
     )))
 }
 

@@ -195,8 +195,8 @@ impl<'a> Builder<'a> {
         self.summary = summary;
     }
 
-    /// Notes that no launch may read what the last one leaves if it runs twice in a row, as it does to be timed. Running
-    /// it once more after the one that prepared for it must put that right.
+    /// Notes that no launch may read what the last one leaves if it runs twice in a row, as it does to be timed.
+    /// Running it once more after the one that prepared for it must put that right.
     pub fn forbid_repeats(&mut self) {
         self.launches.last_mut().expect("there is a launch").is_repeatable = false;
     }

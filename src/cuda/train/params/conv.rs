@@ -21,8 +21,8 @@ kernel_variants! {
     CONV_TILES: 2 = [[128, 2], [96, 2], [64, 3], [32, 4], [16, 4], [8, 4]];
     /// The same for a filter's gradient, whose tile has one or two slabs of the filter's rows.
     FILTER_GRADIENT_TILES: 2 = [[128, 2], [64, 3], [32, 3], [16, 3], [8, 3]];
-    /// The same for the kinds of `product.cuh`: both products with an image, a shallow convolution, and a short filter's
-    /// gradient. The plain tiles that are narrower than the short ones use no `wgmma` anyway.
+    /// The same for the kinds of `product.cuh`: both products with an image, a shallow convolution, and a short
+    /// filter's gradient. The plain tiles that are narrower than the short ones use no `wgmma` anyway.
     IMAGE_TILES: 2 = [[32, 4], [16, 4]];
     SHALLOW_TILES: 2 = [[64, 3]];
     SHORT_TILES: 2 = [[128, 2], [64, 3]];
