@@ -9,6 +9,7 @@ use crate::autodiff::step::{Array, Space, Work};
 use crate::backend::{check_batch, check_threads};
 use crate::error::require;
 use crate::graph::{Graph, Shape};
+use crate::plan::IMAGE_CHANNELS;
 use crate::weights::Weights;
 use crate::{Device, Error, LaunchInfo, Memory, Result, dispatch};
 
@@ -134,7 +135,9 @@ impl Learner {
 
     /// The last step's images as the network saw them: `[image][row][column]` of red, green, blue and zero.
     pub fn input(&mut self) -> Result<Vec<f32>> {
-        self.engine.read_map(self.program.input.view)
+        let view = self.program.input.view;
+        let padded = self.engine.read_map(view)?;
+        Ok(padded.chunks(view.channels).flat_map(|pixel| &pixel[..IMAGE_CHANNELS]).copied().collect())
     }
 
     /// What the device runs for a step and an update, in order.

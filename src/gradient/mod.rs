@@ -4,6 +4,8 @@
 
 mod differentiator;
 mod learner;
+#[cfg(test)]
+mod tests;
 
 pub use differentiator::{Differentiator, DifferentiatorOptions, Gradients};
 pub use learner::{Learner, LearnerOptions, State};

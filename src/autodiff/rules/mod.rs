@@ -4,6 +4,8 @@ mod gated;
 mod parameters;
 mod spatial;
 
+use std::collections::HashSet;
+
 use super::program::{Home, Port, Program, Request};
 use super::step::{Blocks, Level, Moments, Norm, Normalise, Score, Target, Work};
 use super::tape::Tape;
@@ -15,6 +17,8 @@ use crate::{Error, Result};
 struct Rules<'a> {
     graph: &'a Graph,
     request: &'a Request,
+    /// A watched concat or slice is a copy. As a view, it would share its gradient with other readers of that memory.
+    watched: &'a [Value],
     tape: Tape,
     homes: Vec<Home>,
     /// Where each node's value lies, or is to be written.
@@ -37,15 +41,19 @@ impl Program {
         graph.check()?;
         let (nodes, tape) = (graph.nodes(), Tape::new(request.batch));
         require!(nodes.len() > 1, "the graph has no ops");
-        let (views, waiting) = (vec![None; nodes.len()], vec![None; nodes.len()]);
-        let mut rules = Rules { graph, request, tape, homes: Vec::new(), views, waiting };
+        let mut names = HashSet::new();
+        for name in graph.parameters().iter().map(|parameter| &parameter.name) {
+            require!(names.insert(name), "two layers have the parameter {name}: give each a name of its own");
+        }
         let find = |name: &String| {
             let label = graph.labels().iter().rfind(|(label, _)| label == name);
             label.map(|&(_, value)| value).ok_or_else(|| Error::Invalid(format!("no layer is labelled {name:?}")))
         };
         let watched: Vec<_> = request.watched.iter().map(find).collect::<Result<_>>()?;
+        let (views, waiting) = (vec![None; nodes.len()], vec![None; nodes.len()]);
+        let mut rules = Rules { graph, request, watched: &watched, tape, homes: Vec::new(), views, waiting };
 
-        rules.place_concats();
+        rules.place_concats()?;
         let mut readers = vec![Vec::new(); nodes.len()];
         nodes.iter().for_each(|node| node.inputs.iter().for_each(|input| readers[input.0].push(&node.op)));
         for (index, node) in nodes.iter().enumerate() {
@@ -58,7 +66,7 @@ impl Program {
                 rules.tape.mark(view);
             }
         }
-        rules.finish(&watched)
+        rules.finish()
     }
 }
 
@@ -74,16 +82,19 @@ fn check_aligned(node: &Node, what: &str, counts: impl IntoIterator<Item = usize
 
 impl Rules<'_> {
     /// Has a concat's parts written straight into it. A part that already lies elsewhere is copied later.
-    fn place_concats(&mut self) {
+    fn place_concats(&mut self) -> Result<()> {
         for (index, node) in self.graph.nodes().iter().enumerate().filter(|(_, node)| matches!(node.op, Op::Concat)) {
             let whole = self.tape.map(node.shape);
             self.views[index] = Some(whole);
-            for (part, view) in self.parts(node, whole) {
-                if !matches!(self.graph.node(part).op, Op::Input | Op::Concat | Op::Slice { .. }) {
+            let (parts, is_watched) = (self.parts(node, whole), self.watched.contains(&Value(index)));
+            check_aligned(node, "the channels of each part", parts.iter().map(|(_, view)| view.first))?;
+            for (part, view) in parts {
+                if !is_watched && !matches!(self.graph.node(part).op, Op::Input | Op::Concat | Op::Slice { .. }) {
                     self.views[part.0].get_or_insert(view);
                 }
             }
         }
+        Ok(())
     }
 
     fn parts(&self, concat: &Node, whole: View) -> Vec<(Value, View)> {
@@ -111,22 +122,27 @@ impl Rules<'_> {
 
     /// `reader` is the op of the only node that needs this value, if there is just one.
     fn write(&mut self, value: Value, reader: Option<&Op>) -> Result<()> {
-        let node = self.graph.node(value);
+        let (node, is_watched) = (self.graph.node(value), self.watched.contains(&value));
         match node.op {
-            Op::Input => self.input(node.shape),
+            Op::Input => self.input(node.shape, is_watched),
+            Op::Decode { .. } if is_watched => return Err(unsupported(node, "decoding has no gradient to watch")),
             Op::Decode { .. } if value.0 + 1 == self.graph.nodes().len() => {}
             Op::Decode { .. } => return Err(unsupported(node, "decoding must end the graph")),
             Op::Slice { first, channels } => {
                 let (whole, ends) =
                     (self.view(node.inputs[0]), first + channels == self.graph.channels(node.inputs[0]));
                 check_aligned(node, "a slice's edges", [first, if ends { 0 } else { channels }])?;
-                self.views[value.0] = Some(whole.part(first, channels.next_multiple_of(CHANNEL_ALIGNMENT)));
+                let part = whole.part(first, channels.next_multiple_of(CHANNEL_ALIGNMENT));
+                if is_watched {
+                    let copy = self.view(value);
+                    self.tape.combine(vec![part.into()], copy);
+                } else {
+                    self.views[value.0] = Some(part);
+                }
             }
             Op::Concat => {
                 let whole = self.view(value);
-                let parts = self.parts(node, whole);
-                check_aligned(node, "the channels of each part", parts.iter().map(|(_, view)| view.first))?;
-                for (part, view) in parts {
+                for (part, view) in self.parts(node, whole) {
                     let own = self.view(part);
                     if own != view {
                         self.tape.combine(vec![own.into()], view);
@@ -170,15 +186,15 @@ impl Rules<'_> {
         }
     }
 
-    /// An image is padded to 4 channels only, if nothing but a convolution needs it.
-    fn input(&mut self, shape: Shape) {
+    /// An image is padded to 4 channels only, if nothing but a convolution needs it, and nothing its gradient.
+    fn input(&mut self, shape: Shape, is_watched: bool) {
         let mut readers = self.graph.nodes().iter().filter(|node| node.inputs.contains(&Value(0)));
         let is_image = shape.channels == 3 && readers.all(|node| matches!(node.op, Op::Conv(_)));
-        if is_image && !self.request.input_gradient {
-            self.views[0] = Some(self.tape.exact_map(Shape { channels: IMAGE_CHANNELS, ..shape }));
-        } else if self.request.input_gradient {
+        if self.request.input_gradient || is_watched {
             let view = self.view(Value(0));
             self.tape.mark(view);
+        } else if is_image {
+            self.views[0] = Some(self.tape.exact_map(Shape { channels: IMAGE_CHANNELS, ..shape }));
         }
     }
 
@@ -249,11 +265,15 @@ impl Rules<'_> {
     }
 
     /// Scores or seeds the results, and adds the backward pass.
-    fn finish(mut self, watched: &[Value]) -> Result<Program> {
-        let last = Value(self.graph.nodes().len() - 1);
+    fn finish(mut self) -> Result<Program> {
+        let (last, watched) = (Value(self.graph.nodes().len() - 1), self.watched);
         let node = self.graph.node(last);
         let results = if let Op::Decode { .. } = node.op { node.inputs.clone() } else { vec![last] };
         let mut outputs: Vec<_> = results.into_iter().map(|value| self.port(value)).collect();
+        // Each result's gradient is written, not added.
+        if (0..outputs.len()).any(|later| outputs[..later].iter().any(|port| port.view.overlaps(outputs[later].view))) {
+            return Err(unsupported(node, "each level needs box and class logits of its own"));
+        }
         if outputs.iter().any(|port| self.tape.is_live(port.view)) {
             outputs.iter_mut().for_each(|port| port.gradient = Some(self.tape.seed(port.view)));
         }
@@ -261,6 +281,9 @@ impl Rules<'_> {
             let Op::Decode { strides } = &node.op else {
                 return Err(unsupported(node, "a loss needs a detector's head"));
             };
+            if strides.contains(&0) {
+                return Err(unsupported(node, "a level's stride is at least 1"));
+            }
             let level = |(pair, &stride): (&[Port], _)| Level {
                 logits: [pair[0].view, pair[1].view],
                 gradients: pair[0].gradient.zip(pair[1].gradient).map(Into::into),

@@ -170,7 +170,7 @@ impl Tape {
 
     pub fn sample(&mut self, forward: Sample) {
         self.emit(Work::Sample(forward));
-        let live = self.is_live(forward.input) || self.is_live(forward.offsets);
+        let live = [forward.input, forward.offsets].into_iter().chain(forward.scope).any(|view| self.is_live(view));
         self.on_gradient(forward.output, live, move |tape, output_gradient| {
             let (target, offsets_gradient) = (tape.target(forward.input), tape.claim(forward.offsets).view);
             let scope_gradient = forward.scope.map(|scope| tape.claim(scope).view);

@@ -7,23 +7,32 @@ use super::op::{Image, Op, Setup, Whole, hand_over_notes};
 use super::score::{Assignment, Logits};
 use crate::autodiff::step::Score;
 use crate::cpu::simd::Isa;
+use crate::plan::IMAGE_CHANNELS;
 
 pub struct Drawing {
     isa: Isa,
     size: [usize; 2],
+    /// With the padding, of which there is more if anything but a convolution reads the input.
+    channels: usize,
 }
 
 impl Drawing {
     pub fn new(setup: &Setup) -> Self {
-        let shape = setup.program.input.shape;
-        Self { isa: setup.isa, size: [shape.height, shape.width] }
+        let shape = setup.program.shape(setup.program.input.view);
+        Self { isa: setup.isa, size: [shape.height, shape.width], channels: shape.channels }
     }
 }
 
 impl Op for Drawing {
     fn run(&self, Image { index, maps, batch, .. }: Image) {
-        if let Some(example) = batch.examples.get(index) {
-            collage::draw(self.isa, &example.collage, self.size, maps.select_frame(0));
+        let Some(example) = batch.examples.get(index) else { return };
+        let image = maps.select_frame(0);
+        collage::draw(self.isa, &example.collage, self.size, image);
+        if self.channels > IMAGE_CHANNELS {
+            for pixel in (0..image.len() / self.channels).rev() {
+                image.copy_within(pixel * IMAGE_CHANNELS..(pixel + 1) * IMAGE_CHANNELS, pixel * self.channels);
+                image[pixel * self.channels..][IMAGE_CHANNELS..self.channels].fill(0.0);
+            }
         }
     }
 }
