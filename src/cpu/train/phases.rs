@@ -87,7 +87,7 @@ impl Phases {
         let compiled: Vec<_> = program.steps.iter().map(|step| compile(setup, &mut packing, &step.work)).collect();
 
         let mut all = Self { launches: Vec::new(), phases: Vec::new(), notes: LINE, times: None };
-        all.push(Box::new(packing.place(setup)), bare("pack", 0), Some(Pass::Forward));
+        all.push(Box::new(packing), bare("pack", 0), Some(Pass::Forward));
         let input = program.batch * program.shape(program.input.view).elements();
         all.push(Box::new(ends::Drawing::new(setup)), bare("collage", input), Some(Pass::Forward));
 

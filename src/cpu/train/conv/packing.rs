@@ -85,13 +85,9 @@ impl Packing {
     /// Where the packed filter will be, or `None` if a step computes the weights and each image must pack them.
     pub fn add(&mut self, setup: &mut Setup, weights: Array, layout: &Layout) -> Option<Array> {
         let packed = (weights.space == Space::Parameters).then(|| setup.array(layout.floats()))?;
+        setup.need_scratch(layout.scratch());
         self.filters.push((weights, layout.clone(), packed));
         Some(packed)
-    }
-
-    pub fn place(self, setup: &mut Setup) -> Self {
-        self.filters.iter().for_each(|(_, layout, _)| setup.need_scratch(layout.scratch()));
-        self
     }
 }
 

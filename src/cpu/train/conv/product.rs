@@ -66,8 +66,7 @@ impl Arithmetic {
         }
     }
 
-    /// Fills cells from two matrices of as many, or in FP32 from the first alone. A missing one is
-    /// zeros.
+    /// Fills cells from two matrices of as many, or in FP32 from the first alone. A missing one is zeros.
     pub fn stage(self, [low, high]: [Option<Matrix>; 2], to: &mut [f32]) {
         let high = high.filter(|_| self.pairs.is_some());
         let masks = [low, high].map(|half| if half.is_some() { 0xffff_0000 } else { 0 });
