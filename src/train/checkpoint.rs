@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::progress::best_epoch;
 use super::schedule::LossScale;
 use super::{Epoch, Settings};
+use crate::error::require;
+use crate::file::read_at_most;
 use crate::gradient::State;
 use crate::weights::stored::{check_finite, widen};
 use crate::weights::{Tensor, Weights};
@@ -21,14 +23,18 @@ use crate::{Architecture, Error, ImageSize, Model, Result};
 const FORMAT: u64 = 1;
 /// The only metadata key, as several would be written in a random order.
 const KEY: &str = "checkpoint";
+/// Twice what the largest model's takes.
+const MAX_FILE_GIB: u64 = 8;
+const PARAMETERS: &str = "parameters";
+const AVERAGE: &str = "average";
 const BEST: &str = "best";
 /// What a learner holds, and the prefix of its tensors.
 pub(super) const STATES: [(State, &str); 5] = [
-    (State::Parameters, "parameters"),
+    (State::Parameters, PARAMETERS),
     (State::Gradients, "gradients"),
     (State::FirstMoments, "first_moments"),
     (State::SecondMoments, "second_moments"),
-    (State::Average, "average"),
+    (State::Average, AVERAGE),
 ];
 
 /// Everything but the tensors.
@@ -46,6 +52,14 @@ pub(super) struct Record {
     pub settings: Settings,
     pub position: Position,
     pub history: Vec<Epoch>,
+}
+
+impl Record {
+    fn check(&self) -> Result<()> {
+        require!(self.history.iter().zip(1..).all(|(own, epoch)| own.epoch == epoch), "its epochs are out of order");
+        require!(self.position.loss_scale.is_none_or(|scale| scale.value > 0.0), "its loss scale is not over 0");
+        self.settings.check()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -104,7 +118,9 @@ impl Checkpoint {
     /// The error names the file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let failed = |error: &dyn Display| Error::File { path: path.as_ref().into(), problem: error.to_string() };
-        Self::from_bytes(&std::fs::read(&path).map_err(|error| failed(&error))?).map_err(|error| failed(&error))
+        let bytes = read_at_most(path.as_ref(), MAX_FILE_GIB << 30).map_err(|error| failed(&error))?;
+        let bytes = bytes.ok_or_else(|| failed(&format_args!("a checkpoint may take {MAX_FILE_GIB} GiB at most")))?;
+        Self::from_bytes(&bytes).map_err(|error| failed(&error))
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
@@ -115,21 +131,34 @@ impl Checkpoint {
             return Err(Error::Weights(format!("checkpoint format {format} needs a newer gdfc; this reads {FORMAT}")));
         }
         let record: Record = serde_json::from_value(json).map_err(damaged)?;
-        record.settings.check().map_err(damaged)?;
+        Self::unpack(record, &SafeTensors::deserialize(bytes).map_err(damaged)?).map_err(damaged)
+    }
 
+    /// A group that is missing would otherwise pass for zeros, or for weights that were never validated.
+    fn unpack(record: Record, file: &SafeTensors) -> Result<Self> {
+        record.check()?;
         let mut groups = BTreeMap::<_, Weights>::new();
-        let file = SafeTensors::deserialize(bytes).map_err(damaged)?;
         for (name, view) in file.iter() {
-            let (prefix, rest) = name.split_once('/').ok_or_else(|| damaged(name.escape_debug()))?;
+            let (prefix, rest) = name.split_once('/').unwrap_or((name, ""));
             let values = widen(name, view.dtype(), view.data())?;
             groups.entry(prefix).or_default().insert(rest, Tensor::new(view.shape().to_vec(), values)?);
         }
-        let (architecture, size) = (record.model.parse()?, record.imgsz.parse()?);
-        let model = |weights| Model::new(architecture, record.names.clone(), size, weights).map_err(damaged);
-        let best = groups.remove(BEST).map(model).transpose()?;
+        let best = groups.remove(BEST);
         let states: BTreeMap<_, _> =
             STATES.iter().filter_map(|&(_, prefix)| Some((prefix, groups.remove(prefix)?))).collect();
-        Self::of(model(states.get("average").cloned().unwrap_or_default())?, record, states, best).map_err(damaged)
+        require!(groups.is_empty(), "it has tensors under {:?}", groups.keys().next().unwrap_or(&""));
+        for prefix in [PARAMETERS, AVERAGE] {
+            require!(states.contains_key(prefix), "it has no tensors under {prefix:?}");
+        }
+        let has_best_epoch = best_epoch(&record.history, record.settings.best).is_some();
+        require!(best.is_some() == has_best_epoch, "its history and its tensors disagree on a best epoch");
+
+        let (architecture, size) = (record.model.parse()?, record.imgsz.parse()?);
+        let build = |weights| Model::new(architecture, record.names.clone(), size, weights);
+        let (model, best) = (build(states[AVERAGE].clone())?, best.map(build).transpose()?);
+        let graph = model.graph(size);
+        states.values().try_for_each(|weights| weights.check(&graph))?;
+        Self::of(model, record, states, best)
     }
 
     /// Refuses a value that is not finite, so that no checkpoint holds one.
@@ -139,7 +168,7 @@ impl Checkpoint {
         states: BTreeMap<&'static str, Weights>,
         best: Option<Model>,
     ) -> Result<Self> {
-        for (name, tensor) in states.values().flat_map(Weights::iter) {
+        for (name, tensor) in states.values().chain(best.iter().map(Model::weights)).flat_map(Weights::iter) {
             check_finite(name, tensor)?;
         }
         Ok(Self { record, model, states, best })
@@ -210,5 +239,69 @@ impl Checkpoint {
     /// [`Checkpoint::last`] as it was after [`Checkpoint::best_epoch`], or as it is if none has been validated.
     pub fn best(&self) -> Result<Model> {
         self.best.clone().map_or_else(|| self.last(), Ok)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn unbegun() -> Checkpoint {
+        let model = Model::seeded("yolo11-n".parse().unwrap(), 2).unwrap();
+        let record = Record {
+            model: model.architecture().to_string(),
+            names: model.names().to_vec(),
+            imgsz: model.image_size().to_string(),
+            data: String::new(),
+            data_fingerprints: [0; 2],
+            source_fingerprint: None,
+            arithmetic: String::new(),
+            settings: Settings::default(),
+            position: Position::default(),
+            history: Vec::new(),
+        };
+        let states = [PARAMETERS, AVERAGE].map(|prefix| (prefix, model.weights().clone())).into();
+        Checkpoint { record, model, states, best: None }
+    }
+
+    fn stray_tensor() -> Weights {
+        let mut weights = Weights::default();
+        weights.insert("stray", Tensor::new(vec![1], vec![1.0]).unwrap());
+        weights
+    }
+
+    fn epoch(epoch: usize) -> Epoch {
+        let scores = crate::train::Validation { precision: 0.0, recall: 0.0, map50: 0.0, map50_95: 0.0, losses: None };
+        Epoch { epoch, losses: [0.0; 3], lr: 0.0, skipped: 0, validation: Some(scores) }
+    }
+
+    #[test]
+    fn a_damaged_checkpoint_is_refused_with_the_cause() {
+        type Damage = fn(&mut Checkpoint);
+        let damages: [(Damage, &str); 7] = [
+            (|saved| drop(saved.states.remove(PARAMETERS)), "no tensors under \"parameters\""),
+            (|saved| drop(saved.states.insert("other", stray_tensor())), "has tensors under \"other\""),
+            (|saved| drop(saved.states.insert("gradients", stray_tensor())), "stray is not part of the model"),
+            (|saved| saved.record.history.push(epoch(2)), "out of order"),
+            (|saved| saved.record.history.push(epoch(1)), "disagree on a best epoch"),
+            (|saved| saved.record.settings.epochs = 0, "epochs is 1 to a million"),
+            (|saved| saved.record.model = "yolo99-n".into(), "yolo99"),
+        ];
+        let whole = unbegun();
+        assert!(!Checkpoint::from_bytes(&whole.to_bytes().unwrap()).unwrap().has_begun());
+        for (damage, cause) in damages {
+            let mut saved = whole.clone();
+            damage(&mut saved);
+            let message = Checkpoint::from_bytes(&saved.to_bytes().unwrap()).map(drop).unwrap_err().to_string();
+            assert!(message.starts_with("not a whole checkpoint") && message.contains(cause), "{message}");
+        }
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn a_file_past_the_limit_is_refused_unread() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len((MAX_FILE_GIB << 30) + 1).unwrap();
+        assert!(Checkpoint::load(file.path()).map(drop).unwrap_err().to_string().ends_with("8 GiB at most"));
     }
 }
