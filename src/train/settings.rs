@@ -182,8 +182,13 @@ impl Settings {
         self.check()?;
         let graph = model.graph(model.image_size());
         let layers = 1 + super::start::head_number(&graph);
-        if let Some(layer) = self.freeze.iter().find(|&&layer| layer >= layers) {
-            require!(false, "cannot freeze layer {layer}: {} has layers 0 to {}", model.architecture(), layers - 1);
+        for &layer in &self.freeze {
+            require!(
+                layer < layers,
+                "cannot freeze layer {layer}: {} has layers 0 to {}",
+                model.architecture(),
+                layers - 1
+            );
         }
         require!((0..layers).any(|layer| !self.freeze.contains(&layer)), "with every layer frozen, nothing learns");
 

@@ -92,8 +92,9 @@ impl Trainer {
         let Checkpoint { record: saved, model, states, best } = checkpoint;
         let refusal = |what: &str| format!("the set's {what} are not those that the run began with");
         require!(sets.names() == saved.names, "{}", refusal("classes"));
-        let mut trainer =
-            Self::new(&Start { model: model.clone(), carried: None }, sets, &saved.settings, resources, watch)?;
+        // The warm-up's steps are settled. With other photos, its epochs would contradict them and hide the true cause.
+        let settings = Settings { warmup_epochs: None, ..saved.settings.clone() };
+        let mut trainer = Self::new(&Start { model: model.clone(), carried: None }, sets, &settings, resources, watch)?;
         let Descent { learner, record, steps_an_epoch, .. } = &mut trainer.descent;
         for (split, name) in ["training", "validation"].into_iter().enumerate() {
             let is_same = record.data_fingerprints[split] == saved.data_fingerprints[split];
@@ -107,6 +108,7 @@ impl Trainer {
         let loss_scale =
             saved.position.loss_scale.or(record.position.loss_scale.filter(|_| saved.position.pending == 0));
         record.position = Position { loss_scale, ..saved.position };
+        record.settings.warmup_epochs = saved.settings.warmup_epochs;
         (record.history, record.source_fingerprint) = (saved.history.clone(), saved.source_fingerprint);
         trainer.best.clone_from(best);
         Ok(trainer)
@@ -161,11 +163,10 @@ impl Trainer {
     pub fn ending(&self) -> Option<Ending> {
         let (Settings { epochs, patience, best, .. }, history) = (self.settings(), self.history());
         let waited = epochs_without_gain(history, *best).unwrap_or(0);
-        match () {
-            () if history.len() >= *epochs => Some(Ending::Complete),
-            () if *patience > 0 && waited >= *patience => Some(Ending::NoGain),
-            () => None,
+        if history.len() >= *epochs {
+            return Some(Ending::Complete);
         }
+        (*patience > 0 && waited >= *patience).then_some(Ending::NoGain)
     }
 
     /// Runs what is left of the next epoch, and validates. `None` if `watch` stopped it, or the run has ended.

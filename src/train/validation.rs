@@ -50,9 +50,7 @@ impl Validator {
     pub fn validate(&mut self, model: &Model, settings: &Settings, watch: Watch) -> Result<Option<Validation>> {
         let Some(outcomes) = self.outcomes(model, watch)? else { return Ok(None) };
         let ControlFlow::Continue(losses) = self.losses(model, settings, watch)? else { return Ok(None) };
-        let all = Scores::of(&outcomes, model.names().len(), None)?.overall;
-        let [precision, recall, map50, map50_95] =
-            [all.precision, all.recall, all.map50, all.map50_95].map(Option::unwrap_or_default);
+        let [precision, recall, map50, map50_95] = Scores::of(&outcomes, model.names().len(), None)?.overall.headline();
         Ok(Some(Validation { precision, recall, map50, map50_95, losses }))
     }
 
