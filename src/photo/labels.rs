@@ -1,5 +1,8 @@
 //! Where labels go: at their boxes, inside the picture, and clear of each other where there is room.
 
+/// So many labels hide most of a picture. Later ones seek no gap, which takes time by the square of their number.
+const MOST_AVOIDED: usize = 1000;
+
 /// In pixels. The right and bottom edges lie just outside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rectangle {
@@ -27,6 +30,7 @@ pub fn place([width, height]: [i32; 2], target: Rectangle, picture: [i32; 2], ta
         let (left, top) = (left.min(picture[0] - width).max(0), top.min(picture[1] - height).max(0));
         Rectangle { left, top, right: left + width, bottom: top + height }
     });
+    let taken = if taken.len() > MOST_AVOIDED { &[] } else { taken };
     let covered = |label: &Rectangle| taken.iter().map(|other| label.shared_area(*other)).sum::<i64>();
     within_picture.min_by_key(covered).expect("there are always places above and below")
 }
@@ -39,6 +43,15 @@ mod tests {
     fn a_lone_label_sits_on_top_of_its_box() {
         let target = Rectangle { left: 30, top: 40, right: 150, bottom: 90 };
         assert_eq!(place([60, 10], target, [200, 100], &[]), Rectangle { left: 30, top: 30, right: 90, bottom: 40 });
+    }
+
+    #[test]
+    fn in_a_crowd_a_label_no_longer_looks_at_the_others() {
+        let target = Rectangle { left: 30, top: 40, right: 150, bottom: 90 };
+        let among = |taken: &[Rectangle]| place([60, 10], target, [200, 100], taken);
+        let usual = among(&[]);
+        assert_ne!(among(&vec![usual; MOST_AVOIDED]), usual);
+        assert_eq!(among(&vec![usual; MOST_AVOIDED + 1]), usual);
     }
 
     #[test]
