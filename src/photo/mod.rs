@@ -7,7 +7,7 @@ mod lettering;
 mod pages;
 mod read;
 pub(crate) mod search;
-mod shrink;
+pub(crate) mod shrink;
 pub(crate) mod turn;
 
 use std::path::Path;

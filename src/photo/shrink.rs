@@ -8,7 +8,7 @@ use image::metadata::Orientation;
 
 use super::turn::steps;
 use crate::ImageSize;
-use crate::frame::letterbox::{Axis, Letterbox, blend_rows};
+use crate::frame::letterbox::{Axis, Letterbox, Tap, blend_rows};
 
 pub struct Shrinker {
     /// For the upright photo.
@@ -65,14 +65,20 @@ impl Shrinker {
             for (x, (pixel, column)) in line.iter_mut().zip(&columns.taps).enumerate() {
                 let corner = 2 * (y * down + x * across);
                 let pairs = [corner, corner + down].map(|left| [self.kept[left], self.kept[left + across]]);
-                *pixel = std::array::from_fn(|colour| {
-                    let term = |pair: [[u8; 3]; 2], side: usize| i32::from(pair[side][colour]) * column.weights[side];
-                    blend_rows(pairs.map(|pair| term(pair, 0) + term(pair, 1)), row.weights) as u8
-                });
+                *pixel = blend(pairs, column, row);
             }
         }
         pixels
     }
+}
+
+/// A resized pixel, from the upper and the lower pair that its taps name.
+#[inline(always)]
+pub fn blend(pairs: [[[u8; 3]; 2]; 2], column: &Tap, row: &Tap) -> [u8; 3] {
+    std::array::from_fn(|colour| {
+        let term = |pair: [[u8; 3]; 2], side: usize| i32::from(pair[side][colour]) * column.weights[side];
+        blend_rows(pairs.map(|pair| term(pair, 0) + term(pair, 1)), row.weights) as u8
+    })
 }
 
 #[cfg(test)]

@@ -9,9 +9,10 @@ use super::augment::{Labelled, augmented};
 use super::{Progress, Settings, Watch, random};
 use crate::data::{Fault, Loaded, Sample};
 use crate::error::require;
-use crate::frame::letterbox::{Letterbox, blend_rows};
+use crate::frame::letterbox::Letterbox;
 use crate::gradient::{Example, Pixels, Truth};
 use crate::overlap::{in_batches, overlap, workers};
+use crate::photo::shrink::blend;
 use crate::{Error, ImageSize, Photo, Result};
 
 struct Entry {
@@ -56,12 +57,8 @@ fn resized(photo: &Photo, size: ImageSize) -> Pixels {
         for row in &letterbox.rows.taps {
             let lines = row.sources.map(|y| &source[y * photo.width()..][..photo.width()]);
             values.extend(letterbox.columns.taps.iter().map(|column| {
-                let pairs = lines.map(|line| column.sources.map(|x| line[x]));
-                let byte = |colour: usize| {
-                    let term = |pair: [[u8; 3]; 2], side: usize| i32::from(pair[side][colour]) * column.weights[side];
-                    blend_rows(pairs.map(|pair| term(pair, 0) + term(pair, 1)), row.weights) as u8
-                };
-                [byte(0), byte(1), byte(2), 0]
+                let [red, green, blue] = blend(lines.map(|line| column.sources.map(|x| line[x])), column, row);
+                [red, green, blue, 0]
             }));
         }
     }
