@@ -7,6 +7,9 @@ use std::path::{Component, Path, PathBuf};
 use super::text::fold;
 use crate::photo::search::has_extension;
 
+/// Linux opens no longer path, and following one takes time by the square of its length.
+pub const MAX_PATH_BYTES: usize = 4096;
+
 /// Lists each folder once.
 #[derive(Default)]
 pub struct Folders(HashMap<PathBuf, HashMap<String, Vec<PathBuf>>>);
@@ -42,6 +45,9 @@ impl Folders {
 
     /// Follows a path from `base`, with either kind of slash, taking each name as [`Folders::entry`] does.
     pub fn locate(&mut self, base: &Path, path: &str) -> Option<PathBuf> {
+        if path.len() > MAX_PATH_BYTES {
+            return None;
+        }
         let path = PathBuf::from(path.replace('\\', "/"));
         let plain: PathBuf = base.join(&path).components().collect();
         if or_current(&plain).exists() {

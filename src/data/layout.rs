@@ -6,16 +6,18 @@ use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
 use super::fault::{file_error, list_paths, quoted};
-use super::folders::{folder_of, is_named, or_current};
+use super::folders::{MAX_PATH_BYTES, folder_of, is_named, or_current};
 use super::names::NAME_FILES;
 use super::paired::{Homes, LABEL_FOLDERS};
 use super::text::{self, LARGE_FILE_MIB};
 use super::{DataSet, Fault, Format, Reader, coco, yaml};
-use crate::photo::search::has_extension;
-use crate::{Found, Photo, Result};
+use crate::photo::search::{has_extension, is_visible};
+use crate::{Error, Found, Photo, Result};
 
 pub const SPLITS: [&str; 3] = ["train", "val", "test"];
 const YAML: [&str; 2] = ["yaml", "yml"];
+/// No set is so many folders deep.
+const MOST_ENDS: usize = 32;
 
 /// Splits by name.
 pub enum Layout {
@@ -56,8 +58,8 @@ fn names_split(path: &str) -> bool {
 /// Ever shorter ends of a path, to try in a set that was moved from another machine. One that has lost the name of its
 /// split could lead to another's photos.
 pub fn ends(path: &str, must_name_split: bool) -> impl Iterator<Item = &str> {
-    let ends = path.match_indices('/').map(|(slash, _)| &path[slash + 1..]);
-    ends.filter(move |end| !must_name_split || names_split(end))
+    let ends = Vec::from_iter(path.rmatch_indices('/').take(MOST_ENDS).map(|(slash, _)| &path[slash + 1..]));
+    ends.into_iter().rev().filter(move |end| end.len() <= MAX_PATH_BYTES && (!must_name_split || names_split(end)))
 }
 
 /// Lists may share one folder among the splits, which is then named for none.
@@ -65,6 +67,17 @@ fn moved_photo(path: &str, mut locate: impl FnMut(&str) -> Option<PathBuf>) -> O
     let path = path.replace('\\', "/");
     let (folder, name) = path.rsplit_once('/')?;
     ends(folder, names_split(folder)).find_map(|end| locate(&format!("{end}/{name}")))
+}
+
+fn too_many_photos(source: &Path) -> Error {
+    file_error(source, format_args!("a split may have {} photos at most", DataSet::MAX_PHOTOS))
+}
+
+/// Lines that name no photo count too, as each costs a search and a fault.
+fn read_list(file: &Path) -> Result<String> {
+    let text = text::read(file, LARGE_FILE_MIB)?;
+    let fits = text::lines(&text).nth(DataSet::MAX_PHOTOS).is_none();
+    fits.then_some(text).ok_or_else(|| too_many_photos(file))
 }
 
 impl Layout {
@@ -77,12 +90,8 @@ impl Layout {
         } else if has_extension(path, &YAML) {
             yaml::read(path, reader)?
         } else if has_extension(path, &["json"]) {
-            Self::Coco(vec![(
-                coco_split(&path.iter().skip(path.iter().count().saturating_sub(2)).collect::<PathBuf>())
-                    .unwrap_or("all")
-                    .into(),
-                path.into(),
-            )])
+            let folder_and_name: PathBuf = path.iter().skip(path.iter().count().saturating_sub(2)).collect();
+            Self::Coco(vec![(coco_split(&folder_and_name).unwrap_or("all").into(), path.into())])
         } else if is_named(path, &NAME_FILES) {
             reader.names.merge_file(path)?;
             let labels = path.ancestors().skip(1).take(2).find(|folder| is_named(folder, &LABEL_FOLDERS));
@@ -146,9 +155,7 @@ impl Source {
     pub fn list(self, photos: &mut Vec<PathBuf>, reader: &mut Reader) -> Result<()> {
         let mut add = |photo, source: &Path| {
             photos.push(photo);
-            let too_many =
-                || file_error(source, format_args!("a split may have {} photos at most", DataSet::MAX_PHOTOS));
-            (photos.len() <= DataSet::MAX_PHOTOS).then_some(()).ok_or_else(too_many)
+            (photos.len() <= DataSet::MAX_PHOTOS).then_some(()).ok_or_else(|| too_many_photos(source))
         };
         match self {
             Self::Photo(photo) => photos.push(photo),
@@ -166,7 +173,7 @@ impl Source {
             }
             Self::List { file, base } => {
                 let (bases, mut warned) = ([folder_of(&file), &base], false);
-                for (line, path) in text::lines(&text::read(&file, LARGE_FILE_MIB)?) {
+                for (line, path) in text::lines(&read_list(&file)?) {
                     let mut locate = |path: &str| bases.iter().find_map(|base| reader.folders.locate(base, path));
                     if let Some(photo) = locate(path) {
                         add(photo, &file)?;
@@ -206,9 +213,9 @@ fn coco_split(relative: &Path) -> Option<&'static str> {
 }
 
 fn coco_files(root: &Path) -> Result<Vec<(String, PathBuf)>> {
-    let entries = WalkDir::new(root).max_depth(3).follow_links(true).sort_by_file_name().into_iter().flatten();
-    let mut files: Vec<_> =
-        entries.map(|entry| entry.into_path()).filter(|file| has_extension(file, &["json"])).collect();
+    let entries = WalkDir::new(root).max_depth(3).follow_links(true).sort_by_file_name().into_iter();
+    let paths = entries.filter_entry(is_visible).flatten().map(DirEntry::into_path);
+    let mut files: Vec<_> = paths.filter(|file| has_extension(file, &["json"])).collect();
     // COCO's own folder has captions and key points too.
     let has_boxes =
         |file: &PathBuf| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"instances"));
@@ -244,7 +251,7 @@ fn image_sets(root: &Path, photos: &[PathBuf], reader: &mut Reader) -> Result<Ve
             Some(&photo) => Source::Photo(photo.clone()),
             None => Source::Missing(Fault::error(&file, line, format_args!("there is no photo {}", quoted(name)))),
         };
-        splits.push((split.into(), text::lines(&text::read(&file, LARGE_FILE_MIB)?).map(source).collect()));
+        splits.push((split.into(), text::lines(&read_list(&file)?).map(source).collect()));
     }
     Ok(splits)
 }

@@ -18,9 +18,7 @@ pub enum Found {
 }
 
 pub fn search(folder: &Path) -> impl Iterator<Item = Found> + use<> {
-    // Hidden files include macOS's `._leaf.jpg`, which is no photo.
-    let visible = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-    let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(visible);
+    let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible);
     entries.filter_map(|entry| match entry {
         Ok(entry) if !entry.file_type().is_file() => None,
         Ok(entry) if has_extension(entry.path(), &EXTENSIONS) => Some(Found::Photo(entry.into_path())),
@@ -28,6 +26,11 @@ pub fn search(folder: &Path) -> impl Iterator<Item = Found> + use<> {
         Ok(_) => None,
         Err(error) => Some(Found::Problem(error.to_string())),
     })
+}
+
+/// What is hidden includes macOS's `._leaf.jpg`, which is no photo, and the stale copies in `.ipynb_checkpoints`.
+pub fn is_visible(entry: &DirEntry) -> bool {
+    entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
 }
 
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {

@@ -236,3 +236,22 @@ fn roboflows_root_category_is_dropped_even_if_a_class_has_its_name() {
     let report = files(&[("a.png", ""), ("a.json", &set.to_string())]).run("data check . --json").exits(0).json();
     assert_eq!(json!([report["names"], report["splits"][0]["instances_by_class"]]), json!([["mould", "rust"], [0, 1]]));
 }
+
+#[test]
+fn a_hidden_copy_of_a_coco_file_is_no_split() {
+    let [json, stale] = [&BOXES[..], &[]].map(|boxes| coco("a.png", [40, 30], boxes).to_string());
+    let scratch = files(&[("a.png", ""), ("train.json", &json), (".ipynb_checkpoints/train-checkpoint.json", &stale)]);
+    assert_eq!(splits(&scratch, "."), "train 1 1");
+}
+
+#[test]
+fn endless_lists_and_paths_are_not_followed() {
+    let (list, deep) = ("x\n".repeat(2_000_001), format!("names: [a]\ntrain: {}x", "train/".repeat(200_000)));
+    for (set, cause) in [
+        (&[("data.yaml", "names: [a]\ntrain: train.txt"), ("train.txt", &list)][..], "2000000 photos at most"),
+        (&[("JPEGImages/a.png", ""), ("ImageSets/Main/val.txt", &list)], "2000000 photos at most"),
+        (&[("data.yaml", &deep)], "which does not exist"),
+    ] {
+        files(set).run("data check .").exits(1).says(cause);
+    }
+}
