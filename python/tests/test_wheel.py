@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import importlib.metadata
+import os
 import sys
 import threading
 import weakref
@@ -220,3 +221,13 @@ def test_calls_leave_no_objects_behind() -> None:
     # A leak would take at least one block a frame.
     before = blocks_after(30)
     assert blocks_after(300) - before < 150
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_can_drop_a_detector() -> None:
+    detector = gdfc.Detector(MODEL, device="cpu", imgsz=32, threads=2)
+    if (child := os.fork()) == 0:
+        sys.unraisablehook = lambda _: os._exit(1)
+        del detector
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0

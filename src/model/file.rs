@@ -26,12 +26,17 @@ pub(crate) struct Metadata {
     pub image_size: Option<ImageSize>,
 }
 
-pub(super) fn read_safetensors(bytes: &[u8]) -> Result<Model> {
+fn check_header_length(file: &[u8]) -> Result<()> {
     // A length that passes the file's end is no limit's business: such a file is damaged, or of another kind.
-    let header_bytes = bytes.first_chunk().map_or(0, |length| u64::from_le_bytes(*length));
-    if ((MAX_HEADER_MIB << 20) + 1..bytes.len() as u64).contains(&header_bytes) {
+    let header_bytes = file.first_chunk().map_or(0, |length| u64::from_le_bytes(*length));
+    if ((MAX_HEADER_MIB << 20) + 1..file.len() as u64).contains(&header_bytes) {
         return Err(Error::Weights(format!("a safetensors header may take {MAX_HEADER_MIB} MiB at most")));
     }
+    Ok(())
+}
+
+pub(super) fn read_safetensors(bytes: &[u8]) -> Result<Model> {
+    check_header_length(bytes)?;
     let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
     if header.offset_keys().len() > MAX_TENSORS {
         return Err(Error::Weights(format!("weights may have {MAX_TENSORS} tensors at most")));
@@ -79,6 +84,7 @@ pub(super) fn write_safetensors(model: &Model) -> Result<Vec<u8>> {
     let keys = keys.map(|(key, value)| (key.into(), value)).into();
     let mut bytes =
         safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(keys)).map_err(|error| failed(&error))?;
+    check_header_length(&bytes)?;
     sort_header(&mut bytes).map_err(|error| failed(&error))?;
     Ok(bytes)
 }

@@ -73,6 +73,8 @@ fn gpu_check_outlives_a_failed_step_and_says_what_it_skipped() {
     assert!(verdict(&report, "bench").starts_with("passed"));
     assert_eq!(verdict(&report, "peers-eager"), "skipped: ./none is not installed");
     gpu_check(&scratch, "").exits(1).says("exists already");
+    let report = gpu_check(&Scratch::with(&[]), "--only ^peers-eager$ --python false").stdout;
+    assert_eq!(verdict(&report, "peers-eager"), "skipped: false has no PyTorch");
 }
 
 #[test]

@@ -98,3 +98,11 @@ fn an_overflow_is_an_error_that_names_the_layer() {
     let run = scratch.predict("a.jpg a.jpg --weights w --json").exits(1);
     assert_eq!(run.says("layer model.5 gave a value that is not finite").stdout, "");
 }
+
+#[test]
+fn a_file_that_would_not_load_is_not_written() {
+    let model = gdfc::Model::shipped().unwrap();
+    let names = model.names().iter().map(|name| name.repeat(100_000)).collect();
+    let wordy = gdfc::Model::new(model.architecture(), names, model.image_size(), model.weights().clone()).unwrap();
+    assert!(wordy.to_safetensors().unwrap_err().to_string().contains("8 MiB at most"));
+}

@@ -40,12 +40,14 @@ pub struct Team {
     shared: Arc<Shared>,
     helpers: Vec<JoinHandle<()>>,
     scratch: Floats,
+    process: u32,
 }
 
 impl Team {
     /// The caller counts as one of `threads`. Each gets `scratch` floats of its own.
     pub fn new(threads: usize, scratch: usize) -> Result<Self> {
-        let mut team = Self { shared: Arc::default(), helpers: Vec::new(), scratch: Floats::zeroed(scratch)? };
+        let process = std::process::id();
+        let mut team = Self { shared: Arc::default(), helpers: Vec::new(), scratch: Floats::zeroed(scratch)?, process };
         for number in 1..threads {
             let (shared, mut scratch) = (team.shared.clone(), Floats::zeroed(scratch)?);
             let helper = thread::Builder::new().name("gdfc".into()).spawn(move || shared.help(number, &mut scratch));
@@ -103,6 +105,10 @@ impl Team {
 
 impl Drop for Team {
     fn drop(&mut self) {
+        // A forked child has the helpers' handles but not their threads.
+        if self.process != std::process::id() {
+            return self.helpers.drain(..).for_each(std::mem::forget);
+        }
         self.shared.dismissed.store(true, Relaxed);
         self.call_helpers();
         // A helper catches its tasks' panics, so it has none to report here.
