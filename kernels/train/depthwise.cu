@@ -1,8 +1,7 @@
 // Depthwise convolution for training, which with turned taps is its own input's gradient, and its filter's gradient.
 //
 // Data     NHWC channel views, f16, with f32 taps and sums. The filter overwrites its target or adds to it. Its
-// gradient
-//          overwrites one part a block, which `add_parts` then adds in a fixed order.
+//          gradient overwrites one part a block, which `add_parts` then adds in a fixed order.
 // Work     A thread keeps to a few channels, with all their taps in registers, and takes patch after patch: a short
 //          column of pixels. Neighbouring rows of threads take neighbouring patches, and share their halos through L1.
 // Grid     Channels, then patches.

@@ -17,6 +17,9 @@ use super::text::{self, LARGE_FILE_MIB};
 use super::{DataSet, Fault, Reader, Sample, Split};
 use crate::{Model, Result};
 
+/// In one list. The report of each takes a hundred times the two bytes that it may have in the file.
+const MAX_UNREADABLE: usize = 100_000;
+
 /// More than fit in the largest file, if each has a box.
 const MAX_ANNOTATIONS: usize = 20_000_000;
 
@@ -74,7 +77,7 @@ pub fn read(file: &Path, reader: &mut Reader) -> Result<Split> {
     let File { images: AtMost(images), annotations: AtMost(annotations), categories: AtMost(mut categories) } =
         serde_json::from_str(&text).map_err(not_coco)?;
     reader.places.insert(file.into());
-    let annotations: Vec<_> = entries::<Annotation>(file, &text, "annotations", &annotations, &mut reader.faults);
+    let annotations: Vec<_> = entries::<Annotation>(file, &text, "annotations", &annotations, &mut reader.faults)?;
 
     // Roboflow lists the parent of all classes as one more.
     let used: HashSet<_> = annotations.iter().map(|(_, _, annotation)| plain(&annotation.category_id)).collect();
@@ -92,7 +95,7 @@ pub fn read(file: &Path, reader: &mut Reader) -> Result<Split> {
         return Err(file_error(file, "two categories have the same id"));
     }
 
-    let mut samples = find_photos(file, entries(file, &text, "images", &images, &mut reader.faults), reader);
+    let mut samples = find_photos(file, entries(file, &text, "images", &images, &mut reader.faults)?, reader);
     for (line, place, annotation) in annotations {
         let image = plain(&annotation.image_id);
         let sample = samples.get_mut(&image).ok_or_else(|| format!("no image has the id {}", quoted(&image)));
@@ -120,17 +123,24 @@ fn entries<T: DeserializeOwned>(
     list: &str,
     raw: &[&RawValue],
     faults: &mut Vec<Fault>,
-) -> Vec<(usize, usize, T)> {
-    let mut line_at = text::line_counter(text);
-    let parse = |(place, raw): (usize, &&RawValue)| {
+) -> Result<Vec<(usize, usize, T)>> {
+    let (mut line_at, mut read) = (text::line_counter(text), Vec::new());
+    for (place, raw) in raw.iter().enumerate() {
         let line = line_at(raw.get().as_ptr().addr() - text.as_ptr().addr());
-        let parsed = serde_json::from_str(raw.get()).map_err(|error| {
-            let problem = format!("{list}[{place}]: {} of the entry", limits::explain(error));
-            faults.push(Fault::error(file, line, problem));
-        });
-        Some((line, place, parsed.ok()?))
-    };
-    raw.iter().enumerate().filter_map(parse).collect()
+        match serde_json::from_str(raw.get()) {
+            Ok(entry) => read.push((line, place, entry)),
+            Err(error) => {
+                let problem = format!("{list}[{place}]: {} of the entry", limits::explain(error));
+                if place - read.len() == MAX_UNREADABLE {
+                    let limit =
+                        format_args!("{MAX_UNREADABLE} entries at most may be unreadable; the next is {problem}");
+                    return Err(file_error(file, limit));
+                }
+                faults.push(Fault::error(file, line, problem));
+            }
+        }
+    }
+    Ok(read)
 }
 
 /// By id. `None` for a photo that is missing.

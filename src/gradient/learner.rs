@@ -98,7 +98,7 @@ impl Learner {
         Ok(learner)
     }
 
-    /// What [`Learner::new`] would allocate on its device.
+    /// What [`Learner::new`] would allocate on its device, with a GPU's room for the photos of a step.
     pub fn memory_need(graph: &Graph, options: &LearnerOptions) -> Result<MemoryNeed> {
         let (program, placement) = prepare(graph, options)?;
         dispatch::memory_need(&program, placement)

@@ -76,6 +76,7 @@ fn json_cannot_nest_or_list_without_end() {
         (coco(photo, "", &format!(r#"{{"id": {deep}}}"#)), "nest 128 deep at most"),
         (coco(photo, &format!(r#"{{"bbox": {deep}}}"#), rust), "nest 128 deep at most"),
         (coco(&many("0", 2_000_001), "", rust), "2000000 entries at most"),
+        (coco(photo, &many("0", 1_000_000), rust), "100000 entries at most may be unreadable"),
         (coco(photo, "", &many(rust, 4097)), "4096 classes at most"),
         (coco(photo, "", &many(rust, 100_000)), "8192 entries at most"),
         (coco(photo, &many(one_box, 100_001), rust), "100000 boxes at most"),
