@@ -148,8 +148,7 @@ fn compile_all(nvcc: &Path, archs: &[&str], out: &Path) -> Result<((u32, u32), V
         while let Some(name) = queue.lock().ok().and_then(|mut queue| queue.next()) {
             let source = PathBuf::from(format!("kernels/{name}.cu"));
             let mut inputs = DefaultHasher::new();
-            (&banner, &header, &flags).hash(&mut inputs);
-            hash_with_includes(&source, out, &mut inputs)?;
+            (&banner, &flags, with_used_params(with_includes(&source, out)?, &header)).hash(&mut inputs);
             let (stamp, stamp_file) = (inputs.finish().to_le_bytes(), out.join(format!("{name}.stamp")));
             if fs::read(&stamp_file).is_ok_and(|old| old == stamp) {
                 continue;
@@ -170,12 +169,21 @@ fn compile_all(nvcc: &Path, archs: &[&str], out: &Path) -> Result<((u32, u32), V
 }
 
 /// Kernels name their headers from the `kernels` folder, and those made here from `out`.
-fn hash_with_includes(source: &Path, out: &Path, hasher: &mut DefaultHasher) -> Result<()> {
+fn with_includes(source: &Path, out: &Path) -> Result<String> {
     let text = fs::read_to_string(source)?;
-    text.hash(hasher);
-    let mut includes = text.lines().filter_map(|line| line.strip_prefix("#include \"")?.strip_suffix('"'));
+    let includes = text.lines().filter_map(|line| line.strip_prefix("#include \"")?.strip_suffix('"'));
     let folder = |include: &str| if include.starts_with("params/") { out } else { Path::new("kernels") };
-    includes.try_for_each(|include| hash_with_includes(&folder(include).join(include), out, hasher))
+    let included = includes.map(|include| with_includes(&folder(include).join(include), out));
+    Ok(included.collect::<Result<String>>()? + &text)
+}
+
+/// Adds the header's lines whose names the text has, so that a new or changed struct recompiles only its users. A line
+/// can name only those before it.
+fn with_used_params(text: String, header: &str) -> String {
+    header.lines().rev().fold(text, |text, line| {
+        let name = line.split([' ', '(']).find(|word| word.starts_with(char::is_uppercase));
+        if name.is_none_or(|name| text.contains(name)) { text + line } else { text }
+    })
 }
 
 fn params_header(

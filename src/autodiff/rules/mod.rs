@@ -255,7 +255,9 @@ impl Rules<'_> {
             Op::WeightedSum(weights) => self.weighted_sum(weights, inputs, output),
             Op::DySample(sample) => self.dysample(node, sample, x, output)?,
             Op::Wavelet(wavelet) => self.wavelet(wavelet, x, output),
-            _ => unreachable!("`write` handles the rest"),
+            Op::Input | Op::Decode { .. } | Op::Slice { .. } | Op::Concat | Op::BatchNorm(_) | Op::Silu | Op::Add => {
+                unreachable!("`write` handles these")
+            }
         }
         Ok(())
     }
