@@ -241,6 +241,7 @@ impl Backend for CudaBackend {
     }
 
     fn finish(&mut self, slot: usize, findings: &mut Findings) -> Result<()> {
+        require!(slot < self.slots.len(), "the frames were submitted to another runner");
         self.slots[slot].flight.as_mut().map_or(Ok(()), Flight::finish)?;
         if !self.slots[slot].collect(findings) {
             findings.suspect_inputs = self.inputs_of(slot)?;

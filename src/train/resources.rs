@@ -8,7 +8,6 @@ use crate::cpu::train::has_bf16;
 use crate::error::require;
 use crate::gradient::{Learner, LearnerOptions};
 use crate::graph::Graph;
-use crate::score::default_options;
 use crate::{Device, Error, Result};
 
 /// Saving a checkpoint, or validating, holds about this many more copies of the weights on the host.
@@ -62,19 +61,7 @@ impl Resources {
 
     /// Of a learner that only measures the loss.
     pub(super) fn measurer(&self, settings: &Settings) -> Option<LearnerOptions> {
-        (settings.best == Best::Loss).then(|| self.frozen(settings))
-    }
-
-    fn frozen(&self, settings: &Settings) -> LearnerOptions {
-        LearnerOptions { frozen: vec![String::new()], ..self.learner(settings) }
-    }
-
-    /// What validation's detector takes of a card, beside the learner. A frozen learner stands in for it: that runs the
-    /// same layers with less fused, and wider weights.
-    fn validation_on_card(&self, graph: &Graph, settings: &Settings) -> Result<u64> {
-        let (device @ Device::Cuda(_), _) = self.device.resolve()? else { return Ok(0) };
-        let options = LearnerOptions { batch: default_options(device).batch, ..self.frozen(settings) };
-        Ok(Learner::memory_need(graph, &options)?.bytes)
+        (settings.best == Best::Loss).then(|| LearnerOptions { frozen: vec![String::new()], ..self.learner(settings) })
     }
 
     /// Refuses a batch that cannot fit, and names the largest that can.
@@ -84,13 +71,12 @@ impl Resources {
 
     fn budget_within(&self, graph: &Graph, settings: &Settings, host: Option<u64>) -> Result<Budget> {
         let copies = HOST_COPIES * (graph.parameter_count() * size_of::<f32>()) as u64;
-        let validating = self.validation_on_card(graph, settings)?;
         // The need, what is free for it, and how much of the host's memory is taken.
         let weigh = |batch: usize| -> Result<(u64, Option<u64>, u64)> {
             let learner = Learner::memory_need(graph, &LearnerOptions { batch, ..self.learner(settings) })?;
             let measurer = self.measurer(settings).map(|options| LearnerOptions { batch, ..options });
             let measurer = measurer.map(|options| Learner::memory_need(graph, &options)).transpose()?;
-            let need = learner.bytes + validating + measurer.map_or(0, |need| need.bytes);
+            let need = learner.bytes + measurer.map_or(0, |need| need.bytes);
             Ok(learner.available.map_or((need + copies, host, need + copies), |free| (need, Some(free), copies)))
         };
         let (need, available, on_host) = weigh(settings.batch)?;

@@ -53,6 +53,10 @@ fn no_command_passes_a_control_character_on() {
 #[test]
 fn a_name_cannot_forge_a_line() {
     let scratch = Scratch::with(&[]);
-    let run = Run::of(scratch.command("info --weights").arg("gone\nall is well")).exits(1);
-    assert_eq!(run.says(r"gone\nall is well").stderr.lines().count(), 1);
+    for (command, status) in [("info --weights", 1), ("data check", 1), ("explain a.jpg", 2)] {
+        for name in ["gone\nall is well", "gone:\n  all is well"] {
+            let run = Run::of(scratch.command(command).arg(name)).exits(status);
+            assert_eq!(run.says(&name.escape_debug().to_string()).stderr.lines().count(), 1);
+        }
+    }
 }

@@ -170,3 +170,13 @@ fn a_runner_of_another_size_or_without_a_head_takes_no_frames() {
         assert_refused(detector.detect(leaves[0].frame()), "not a detector's of size 32x64");
     }
 }
+
+#[test]
+#[ignore = "needs a GPU or the simulator: run scripts/test"]
+fn a_runner_cannot_wait_for_the_frames_of_another() {
+    let (model, leaves) = (Model::shipped().unwrap(), Leaf::batch(1));
+    let [mut busy, mut fresh] = [(); 2].map(|()| detector(&model, Device::Cuda(0), 1));
+    busy.submit(&[leaves[0].frame()]).unwrap();
+    std::mem::swap(busy.runner(), fresh.runner());
+    assert_refused(busy.wait(&mut Vec::new()), "submitted to another runner");
+}

@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use gdfc::Model;
 use serde_json::json;
 
 use crate::files::{create_folder, is_same_file, write_together};
-use crate::options::WrongUsage;
+use crate::options::{WrongUsage, load_weights};
 use crate::terminal;
 
 /// Extensions that promise another format of model.
@@ -42,7 +41,7 @@ impl Convert {
         if let Some(other) = OTHER_FORMATS.iter().find(|other| extension.eq_ignore_ascii_case(other)) {
             bail!(WrongUsage(format!("convert writes only safetensors, not .{other}: end OUT with .safetensors")));
         }
-        let model = Model::load(&input)?;
+        let model = load_weights(Some(&input))?;
         // First, since a path such as `new/../best.pt` leads nowhere until then, and would pass the checks below.
         output.parent().map(create_folder).transpose()?;
         let is_input = is_same_file(&input, &output);

@@ -67,7 +67,11 @@ fn main() -> ExitCode {
         }
         Err(error) => {
             // It quotes an argument, which may be a file's name.
-            error.to_string().lines().for_each(terminal::note);
+            if std::env::args_os().any(|argument| argument.as_encoded_bytes().contains(&b'\n')) {
+                terminal::note(error);
+            } else {
+                error.to_string().lines().for_each(terminal::note);
+            }
             return ExitCode::from(WrongUsage::STATUS);
         }
     };
@@ -102,15 +106,32 @@ mod tests {
 
     use super::*;
 
-    /// Each `gdfc` command in a help's examples, up to any redirection.
-    fn examples(help: &str) -> Vec<Vec<&str>> {
-        let section = help.split_once("\nExample").map_or("", |(_, rest)| rest);
-        let lines = section.lines().skip(1).take_while(|line| !line.is_empty());
+    /// Each `gdfc` command in these lines, up to any redirection or comment.
+    fn commands<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Vec<&'a str>> {
         let commands = lines.map(|line| {
             let words = line.split_whitespace().skip_while(|&word| word != "gdfc");
-            Vec::from_iter(words.take_while(|&word| word != ">" && word != "|"))
+            Vec::from_iter(words.take_while(|word| ![">", "|", "#"].contains(word)))
         });
         commands.filter(|words| !words.is_empty()).collect()
+    }
+
+    fn examples(help: &str) -> Vec<Vec<&str>> {
+        let section = help.split_once("\nExample").map_or("", |(_, rest)| rest);
+        commands(section.lines().skip(1).take_while(|line| !line.is_empty()))
+    }
+
+    #[test]
+    fn the_commands_of_the_manual_parse() {
+        let pages = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap();
+        let manual: String = pages.map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap()).collect();
+        let manual = manual.replace("\\\n", "");
+        let shown = commands(manual.lines().filter(|line| line.starts_with("    ")));
+        assert!(shown.len() > 30, "{shown:?}");
+        for words in shown {
+            if let Err(error) = Arguments::try_parse_from(&words) {
+                panic!("{}: {error}", words.join(" "));
+            }
+        }
     }
 
     #[test]

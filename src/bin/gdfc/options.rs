@@ -98,7 +98,7 @@ pub fn seeded_model(architecture: Architecture, classes: Option<usize>) -> Resul
 
 /// The model in `file`, or else the shipped one. It must agree with what `--model` and `--nc` say of it.
 pub fn trained_model(file: Option<&Path>, architecture: Option<Architecture>, classes: Option<usize>) -> Result<Model> {
-    let model = file.map_or_else(Model::shipped, Model::load)?;
+    let model = load_weights(file)?;
     let contradiction = |option: &str, given: &dyn Display, found: &dyn Display| {
         WrongUsage(match file {
             Some(file) => format!("{option} {given} contradicts {}, which has {found}", file.display()),
@@ -200,4 +200,14 @@ impl TileOptions {
         let tiling = self.tile.then(|| Tiling::new(self.tile_size, self.tile_overlap)).transpose();
         Ok(tiling.map_err(|error| WrongUsage(error.to_string()))?)
     }
+}
+
+/// Those in `file`, or else the shipped model. What is wrong with a file may be a list.
+pub fn load_weights(file: Option<impl AsRef<Path>>) -> Result<Model> {
+    file.map_or_else(Model::shipped, Model::load).map_err(|error| match error {
+        gdfc::Error::File { path, problem } => {
+            terminal::Listing(format!("{}: {problem}", terminal::printable(&path.to_string_lossy()))).into()
+        }
+        error => error.into(),
+    })
 }

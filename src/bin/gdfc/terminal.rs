@@ -36,10 +36,14 @@ pub fn note(message: impl Display) {
     write_to_stderr(&printable(&message.to_string()));
 }
 
-/// An error may list its causes on indented lines. Any other line break comes from a name, and is spelled out.
+/// An error of several lines, whose names have been made [`printable`]. In any other, a line break comes from a name.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Listing(pub String);
+
 pub fn report(error: &anyhow::Error) {
-    let lines: Vec<_> = format!("error: {error:#}").split("\n  ").map(printable).collect();
-    write_to_stderr(&lines.join("\n  "));
+    let message = format!("error: {error:#}");
+    if error.is::<Listing>() { message.lines().for_each(note) } else { note(message) }
 }
 
 /// If that fails, there is nowhere left to say so.

@@ -93,8 +93,10 @@ fn ensure_none_was_wrong(tuned: &Tuned) -> Result<()> {
     let (launches, covers) = (wrong.len(), tuned.wrong_covers);
     ensure!(
         launches == 0 && covers == 0,
-        "{launches} candidates and {covers} whole networks gave wrong results, and were left out{}",
-        wrong.concat()
+        terminal::Listing(format!(
+            "{launches} candidates and {covers} whole networks gave wrong results, and were left out{}",
+            wrong.concat()
+        ))
     );
     Ok(())
 }

@@ -73,6 +73,7 @@ pub fn refuse_unknown_classes(modules: &[Module]) -> Result<()> {
             || package.starts_with("torch.nn.") && TORCH_CLASSES.contains(class);
         if !known {
             let place = if path.is_empty() { "the model" } else { path };
+            let (package, class) = (package.escape_debug(), class.escape_debug());
             refuse!("{place} is of class {package}.{class}, which neither architecture has: {SUPPORTED}");
         }
     }

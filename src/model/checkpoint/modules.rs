@@ -68,7 +68,8 @@ impl<'a> Module<'a> {
             let Some(key) = key.text().filter(|key| self.path.len() + key.len() < MAX_PATH_BYTES) else {
                 refuse!("a path under {:?} is not text of at most {MAX_PATH_BYTES} bytes", self.path);
             };
-            Ok((format!("{}{dot}{key}", self.path), member))
+            // Errors quote it, and no real one needs escaping.
+            Ok((format!("{}{dot}{}", self.path, key.escape_debug()), member))
         });
         members.collect()
     }

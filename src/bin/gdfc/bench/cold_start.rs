@@ -43,7 +43,10 @@ impl ColdStart {
 
         let ended = child.wait_with_output()?;
         let complaint = String::from_utf8_lossy(&ended.stderr).trim_end().replace('\n', "\n  ");
-        ensure!(ended.status.success(), "the cold start failed ({}): {complaint}", ended.status);
+        ensure!(
+            ended.status.success(),
+            terminal::Listing(format!("the cold start failed ({}): {complaint}", ended.status))
+        );
         let memory: Self = serde_json::from_str(&line.context("the cold start gave no result")??)?;
         Ok(Self {
             cold_start_ms: is_timed.then(|| milliseconds(time)),

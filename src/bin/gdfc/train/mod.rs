@@ -14,13 +14,13 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use gdfc::data::Severity;
 use gdfc::train::{Checkpoint, Ending, Resources, Sets, Settings, Start, Trainer};
-use gdfc::{Architecture, Device, ImageSize, Model};
+use gdfc::{Architecture, Device, ImageSize};
 use serde_json::json;
 
 use crate::data::ensure_outside;
 use crate::data::faults::Faults;
 use crate::files::is_same_file;
-use crate::options::{DeviceOptions, WrongUsage};
+use crate::options::{DeviceOptions, WrongUsage, load_weights};
 use crate::terminal::{self, printable};
 use folder::Folder;
 use monitor::{Monitor, Stop};
@@ -166,7 +166,7 @@ impl Train {
         let start = match (&self.weights, self.model) {
             (None, Some(architecture)) => fresh(architecture, self.imgsz.unwrap_or_default())?,
             (file, architecture) => {
-                let source = file.as_ref().map_or_else(Model::shipped, Model::load)?;
+                let source = load_weights(file.as_ref())?;
                 // A plain name keeps the switches that the weights set for themselves.
                 let architecture = architecture.filter(|given| !given.describes(source.architecture()));
                 let size = self.imgsz.unwrap_or(source.image_size());
@@ -203,7 +203,7 @@ impl Train {
         }
         if let Some(file) = &self.weights {
             let conflict = contradiction("weights", file.display(), "another start; --resume needs no --weights");
-            ensure!(checkpoint.began_with(&Model::load(file)?)?, conflict);
+            ensure!(checkpoint.began_with(&load_weights(Some(file))?)?, conflict);
         }
         let moved = "cannot open the run's set; if it has moved, give --data";
         let sets = sets.map_or_else(|| Sets::open(checkpoint.data()).context(moved), Ok)?;
