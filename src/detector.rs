@@ -176,6 +176,7 @@ impl Detector {
     /// batch is no longer in flight.
     pub fn wait(&mut self, results: &mut Vec<Detections>) -> Result<()> {
         let slot = self.submitted.next().ok_or_else(|| Error::Invalid("no frames have been submitted".into()))? % SLOTS;
+        require!(self.runner.backend.can_finish(slot), "the frames were submitted to another runner");
         results.resize_with(self.slots[slot].findings.frames().len(), Detections::default);
         self.class_scores.iter_mut().for_each(Vec::clear);
         self.finish(slot, results, 0)

@@ -115,6 +115,11 @@ pub trait Backend: Send {
     /// return. `findings` have been reset for the job, and either this call or [`Backend::finish`] fills them.
     fn start(&mut self, job: Job, slot: usize, queue: Queue, findings: &mut Findings) -> Result<()>;
 
+    /// Whether a job that did not wait has been started in this slot. Where `start` does all the work, any has.
+    fn can_finish(&self, _slot: usize) -> bool {
+        true
+    }
+
     /// Waits for a slot's job, and frees the slot.
     fn finish(&mut self, slot: usize, findings: &mut Findings) -> Result<()>;
 

@@ -240,8 +240,11 @@ impl Backend for CudaBackend {
         started
     }
 
+    fn can_finish(&self, slot: usize) -> bool {
+        self.slots.get(slot).is_some_and(Slot::is_in_flight)
+    }
+
     fn finish(&mut self, slot: usize, findings: &mut Findings) -> Result<()> {
-        require!(slot < self.slots.len(), "the frames were submitted to another runner");
         self.slots[slot].flight.as_mut().map_or(Ok(()), Flight::finish)?;
         if !self.slots[slot].collect(findings) {
             findings.suspect_inputs = self.inputs_of(slot)?;
