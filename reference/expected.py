@@ -137,17 +137,32 @@ def seeded_models() -> list[dict[str, Any]]:
     ]
 
 
+def is_clear(boxes: Tensor, scores: Tensor) -> bool:
+    """Whether NMS keeps something, and the same whatever FP16 may do to the boxes and scores."""
+    kept, generator = set(suppress(boxes, scores)), torch.Generator().manual_seed(0)
+
+    def shaken(x: Tensor, reach: float) -> Tensor:
+        return x + reach * (2 * torch.rand(x.shape, generator=generator) - 1)
+
+    return bool(kept) and all(set(suppress(shaken(boxes, 0.5), shaken(scores, 0.01))) == kept for _ in range(30))
+
+
 def shipped_model() -> list[dict[str, Any]]:
-    """Saves the layers' sketches, and returns each leaf's boxes before and after NMS."""
-    (net, size), leaves = load(SHIPPED), [leaf(0), leaf(1)]
-    x = network_input(leaves, size)
-    save("shipped", sketches(net, x))
+    """Saves the layers' sketches, and returns the boxes before and after NMS of the first two leaves that are clear."""
+    net, size = load(SHIPPED)
+    save("shipped", sketches(net, network_input([leaf(0), leaf(1)], size)))
     results = []
-    for picture, boxes, scores in zip(leaves, *net.decode(net(x)), strict=True):
-        anchors = (scores.amax(1) > CONFIDENCE).nonzero().flatten().tolist()
-        kept = detections(to_picture(boxes, picture, size), scores, suppress(boxes, scores))
-        results.append({"anchors": anchors, "before": detections(boxes, scores, anchors), "after": kept})
-    return results
+    for index in range(200):
+        picture = leaf(index)
+        (boxes,), (scores,) = net.decode(net(network_input([picture], size)))
+        if is_clear(boxes, scores):
+            anchors = (scores.amax(1) > CONFIDENCE).nonzero().flatten().tolist()
+            before = detections(boxes, scores, anchors)
+            after = detections(to_picture(boxes, picture, size), scores, suppress(boxes, scores))
+            results.append({"leaf": index, "anchors": anchors, "before": before, "after": after})
+        if len(results) == 2:
+            return results
+    raise SystemExit("the shipped model finds no clear boxes in the drawn leaves")
 
 
 def letterboxed(why: str, width: int, height: int, size: Size, kind: str = "colour") -> dict[str, Any]:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 import models
 
-SHIPPED = Path(__file__).parent.parent / "weights" / "gdfc-yolo-n-starter.safetensors"
+SHIPPED = Path(__file__).parent.parent / "weights" / "gdfc-yolo-n.safetensors"
 CONFIDENCE, IOU, MAX_DETECTIONS = 0.25, 0.7, 300
 
 Picture = NDArray[np.uint8]  # rows x columns x RGB

@@ -14,7 +14,7 @@ use crate::graph::Graph;
 use crate::weights::Weights;
 use crate::{Architecture, Error, ImageSize, Result};
 
-const SHIPPED: &[u8] = include_bytes!("../../weights/gdfc-yolo-n-starter.safetensors");
+const SHIPPED: &[u8] = include_bytes!("../../weights/gdfc-yolo-n.safetensors");
 
 /// Immutable, cheap to clone, and shared by any number of [`Detector`](crate::Detector)s and threads.
 #[derive(Clone, Debug)]

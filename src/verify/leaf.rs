@@ -7,7 +7,7 @@ const SPOTS: usize = 40;
 /// Sides of the squares of noise that give it texture at every stride.
 const GRAIN_CELLS: [usize; 3] = [1, 4, 16];
 
-/// A spotted leaf on soil, in which the shipped model finds a few boxes. It is no evidence of accuracy.
+/// A spotted leaf on soil, in which the shipped model may find boxes. It is no evidence of accuracy.
 #[derive(Clone, Debug)]
 pub struct Leaf(Vec<u8>);
 

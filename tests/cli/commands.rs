@@ -65,7 +65,7 @@ fn info_describes_the_shipped_model_unless_told_otherwise() {
     let scratch = Scratch::with(&[]);
     let text = scratch.run("info").exits(0).stdout;
     assert!(
-        ["gdfc-yolo-n", "at 224 x 224", "1  Beans_Rust", "model.23"].iter().all(|part| text.contains(part)),
+        ["gdfc-yolo-n", "at 320 x 320", "1  Beans_Rust", "model.23"].iter().all(|part| text.contains(part)),
         "{text}"
     );
     let info = scratch.run("info --model yolo11-n --nc 2 --imgsz 64x96 --json").exits(0).json();

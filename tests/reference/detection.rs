@@ -11,11 +11,12 @@ const SCORE_TOLERANCE: f32 = 0.02;
 /// One leaf's entry of `shipped.json`.
 #[derive(Deserialize)]
 struct Stored {
+    leaf: usize,
     /// Those that score over the default threshold.
     anchors: Vec<usize>,
     /// One for each of `anchors`, in the input's pixels.
     before: Vec<StoredBox>,
-    /// In the leaf's pixels. The leaves were drawn so that no tie decides a box.
+    /// In the leaf's pixels. The leaves were picked so that no tie decides a box.
     after: Vec<StoredBox>,
 }
 
@@ -49,16 +50,19 @@ on_cpu_and_cuda!(
 );
 
 fn check_shipped_boxes(device: Device) {
-    let (stored, leaves): (Vec<Stored>, _) = (expected_list("shipped.json"), Leaf::batch(Check::SHIPPED_BATCH));
-    let mut detector = detector(&Model::shipped().unwrap(), device, None, leaves.len());
-    let results = detector.detect_batch(&leaves.iter().map(Leaf::frame).collect::<Vec<_>>()).unwrap();
-    let input = leaf_input(leaves.len(), detector.image_size());
+    let stored: Vec<Stored> = expected_list("shipped.json");
+    let leaves = Leaf::batch(stored[1].leaf + 1);
+    let mut detector = detector(&Model::shipped().unwrap(), device, None, stored.len());
+    let results = detector.detect_batch(&Vec::from_iter(stored.iter().map(|one| leaves[one.leaf].frame()))).unwrap();
+    let inputs = leaf_input(leaves.len(), detector.image_size());
+    let inputs = Vec::from_iter(inputs.chunks(inputs.len() / leaves.len()));
+    let input = Vec::from_iter(stored.iter().flat_map(|one| inputs[one.leaf]).copied());
     detector.runner().set_input(&input).unwrap();
     detector.runner().run().unwrap();
     let all = detector.runner().predictions().unwrap();
 
     for (image, found) in results.iter().enumerate() {
-        let Stored { anchors, before, after } = &stored[image];
+        let Stored { anchors, before, after, .. } = &stored[image];
         for anchor in 0..all.anchors {
             let index = image * all.anchors + anchor;
             let (scores, bounds) = (&all.scores[index * all.classes..][..all.classes], all.boxes[index]);
