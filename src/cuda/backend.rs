@@ -144,7 +144,8 @@ impl CudaBackend {
             made.choose(&mut self.launches[self.network.end], every_class);
         }
         let slot = &mut self.slots[slot];
-        assert!(!slot.is_in_flight(), "the card may still use the slot's memory");
+        // The card may still use the slot's memory.
+        require!(!slot.is_in_flight(), "this runner holds the frames of another detector");
         // Until this job has been staged, no upload names memory that is sure to exist.
         self.storage.addresses.upload = 0;
         slot.reserve_upload(Upload::bound(self.batch, job))?;

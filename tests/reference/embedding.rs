@@ -179,4 +179,5 @@ fn a_runner_cannot_wait_for_the_frames_of_another() {
     busy.submit(&[leaves[0].frame()]).unwrap();
     std::mem::swap(busy.runner(), fresh.runner());
     assert_refused(busy.wait(&mut Vec::new()), "submitted to another runner");
+    assert_refused(fresh.submit(&[leaves[0].frame()]), "the frames of another detector");
 }

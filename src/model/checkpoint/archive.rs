@@ -62,9 +62,9 @@ impl<'a> Archive<'a> {
                 "HalfStorage" => Dtype::F16,
                 "BFloat16Storage" => Dtype::BF16,
                 "FloatStorage" => Dtype::F32,
-                other => refuse!("tensor {name:?} is in a {other}, not F16, BF16 or F32"),
+                other => refuse!("tensor {name:?} is in a {}, not F16, BF16 or F32", other.escape_debug()),
             };
-            let bytes = self.read(&format!("data/{}", view.storage), Model::MAX_FILE_BYTES)?;
+            let bytes = self.read(&format!("data/{}", view.storage.escape_debug()), Model::MAX_FILE_BYTES)?;
             self.storages.insert(view.storage.into(), widen(name, dtype, &bytes)?);
         }
         let Some(values) = view.gather(&self.storages[view.storage]) else {
