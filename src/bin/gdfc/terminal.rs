@@ -31,9 +31,9 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     print(pretty_json(value)?)
 }
 
-/// Writes one line to standard error, whatever names it holds.
+/// Writes one line to standard error, whatever names it holds. If that fails, there is nowhere left to say so.
 pub fn note(message: impl Display) {
-    write_to_stderr(&printable(&message.to_string()));
+    let _ = writeln!(io::stderr(), "{}", printable(&message.to_string()));
 }
 
 /// An error of several lines, whose names have been made [`printable`]. In any other, a line break comes from a name.
@@ -44,11 +44,6 @@ pub struct Listing(pub String);
 pub fn report(error: &anyhow::Error) {
     let message = format!("error: {error:#}");
     if error.is::<Listing>() { message.lines().for_each(note) } else { note(message) }
-}
-
-/// If that fails, there is nowhere left to say so.
-fn write_to_stderr(text: &str) {
-    let _ = writeln!(io::stderr(), "{text}");
 }
 
 /// A bar on standard error, if that is a terminal, which leaves no trace.
