@@ -8,6 +8,7 @@ use half::f16;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::progress::best_epoch;
 use super::schedule::LossScale;
@@ -23,6 +24,8 @@ use crate::{Architecture, Error, ImageSize, Model, Result};
 const FORMAT: u64 = 1;
 /// The only metadata key, as several would be written in a random order.
 const KEY: &str = "checkpoint";
+/// A key of the record. Format 1 allows a file without it.
+const CHECKSUM: &str = "checksum";
 /// Twice what the largest model's takes.
 const MAX_FILE_GIB: u64 = 8;
 const PARAMETERS: &str = "parameters";
@@ -110,6 +113,14 @@ pub(super) fn rounded(model: &Model) -> Result<Model> {
     with_weights(model, weights)
 }
 
+/// A changed bit in a value would otherwise go unseen.
+fn checksum(mut tensors: Vec<(String, TensorView)>) -> u64 {
+    tensors.sort_by(|one, other| one.0.cmp(&other.0));
+    let mut hash = Xxh3Default::new();
+    tensors.iter().for_each(|(_, tensor)| hash.update(tensor.data()));
+    hash.digest()
+}
+
 fn damaged(cause: impl Display) -> Error {
     Error::Weights(format!("not a whole checkpoint of gdfc train ({cause})"))
 }
@@ -130,8 +141,11 @@ impl Checkpoint {
         if let Some(format) = json["format"].as_u64().filter(|&format| format > FORMAT) {
             return Err(Error::Weights(format!("checkpoint format {format} needs a newer gdfc; this reads {FORMAT}")));
         }
-        let record: Record = serde_json::from_value(json).map_err(damaged)?;
-        Self::unpack(record, &SafeTensors::deserialize(bytes).map_err(damaged)?).map_err(damaged)
+        let file = SafeTensors::deserialize(bytes).map_err(damaged)?;
+        if json.get(CHECKSUM).is_some_and(|stated| *stated != checksum(file.tensors())) {
+            return Err(damaged("its tensors do not have their checksum"));
+        }
+        Self::unpack(serde_json::from_value(json).map_err(damaged)?, &file).map_err(damaged)
     }
 
     /// A group that is missing would otherwise pass for zeros, or for weights that were never validated.
@@ -187,6 +201,7 @@ impl Checkpoint {
                 views.push((format!("{prefix}/{name}"), view.map_err(|error| failed(&error))?));
             }
         }
+        record[CHECKSUM] = checksum(views.clone()).into();
         safetensors::serialize(views, Some([(KEY.into(), record.to_string())].into())).map_err(|error| failed(&error))
     }
 
@@ -295,6 +310,19 @@ mod tests {
             let message = Checkpoint::from_bytes(&saved.to_bytes().unwrap()).map(drop).unwrap_err().to_string();
             assert!(message.starts_with("not a whole checkpoint") && message.contains(cause), "{message}");
         }
+    }
+
+    #[test]
+    fn a_changed_bit_is_refused_unless_the_file_states_no_checksum() {
+        let mut bytes = unbegun().to_bytes().unwrap();
+        let last_value = bytes.len() - size_of::<f32>();
+        bytes[last_value] ^= 1;
+        let message = Checkpoint::from_bytes(&bytes).map(drop).unwrap_err().to_string();
+        assert!(message.contains("do not have their checksum"), "{message}");
+
+        let key = bytes.windows(CHECKSUM.len()).position(|found| found == CHECKSUM.as_bytes()).unwrap();
+        bytes[key] = b'_';
+        assert!(Checkpoint::from_bytes(&bytes).is_ok());
     }
 
     #[test]
