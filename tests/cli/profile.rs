@@ -89,7 +89,8 @@ fn a_training_step_has_rows_from_the_collage_to_the_update() {
     assert!(sum(&profile, "microseconds") > 0.0 && profile["frame_microseconds"].as_f64() > Some(0.0));
     assert_eq!(scratch.files(), ["p/profile.json", "p/roofline.svg", "p/trace.json"]);
 
-    let stem = run("--untimed --layer model.0 --amp false --json").exits(0).json();
+    let stem = run("--untimed --layer model.0 --amp false --json --out p --overwrite").exits(0).json();
+    assert_eq!(scratch.files(), ["p/profile.json"]);
     assert!(stem["batch"] == 16 && stem["train"]["amp"] == false, "{stem}");
     assert!(kernels(&stem).len() > 2 && layers(&stem).iter().all(|layer| layer.starts_with("model.0")), "{stem}");
     assert!(kernels(&stem).iter().all(|kernel| kernel["microseconds"].is_null()));

@@ -169,4 +169,11 @@ impl ReportOptions {
         terminal::note(format_args!("saved in {}", folder.display()));
         Ok(())
     }
+
+    /// With `--overwrite`, removes the files of an earlier report that would pass for this one's.
+    pub fn remove(&self, names: &[&str]) -> Result<()> {
+        let Some(folder) = self.out.as_ref().filter(|_| self.overwrite) else { return Ok(()) };
+        let mut earlier = names.iter().map(|name| folder.join(name)).filter(|path| path.is_file());
+        earlier.try_for_each(|path| fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display())))
+    }
 }

@@ -186,7 +186,9 @@ impl Profile {
     /// Without times there is no trace or roofline.
     fn save(&self, report: &Report) -> Result<()> {
         let json = || terminal::pretty_json(report).map(Vec::from);
-        let Some(ceilings) = report.ceilings else { return self.report.write(&[FILES[0]], || Ok([json()?])) };
+        let Some(ceilings) = report.ceilings else {
+            return self.report.write(&[FILES[0]], || Ok([json()?])).and_then(|()| self.report.remove(&FILES[1..]));
+        };
         self.report.write(&FILES, || {
             Ok([json()?, serde_json::to_vec(&pictures::trace(report))?, pictures::roofline(report, ceilings)?.into()])
         })

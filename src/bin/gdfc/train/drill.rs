@@ -114,6 +114,8 @@ impl Drill {
             cached_photos: loader.cached_photos(),
             memory_need_bytes: budget.need,
         };
+        // Most runs need the files no longer, and so leave none when they are killed.
+        let drawn = drawn.filter(|_| loader.cached_photos() < loader.photos());
         let learner = Learner::new(&graph, model.weights(), &resources.learner(&settings))?;
         Ok(Self {
             learner,
