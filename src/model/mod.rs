@@ -149,9 +149,16 @@ fn class_count(weights: &Weights) -> Result<usize> {
     Ok(bias.values().len())
 }
 
+/// No architecture has fewer. A file with under half as many lacks more than it has, so it resembles none.
+const FEWEST_TENSORS: usize = 200;
+
 /// The first architecture that fits, or else the nearest, so that the error lists only the real differences.
 fn recognise(weights: &Weights) -> Result<Architecture> {
-    let classes = class_count(weights)?;
+    let (classes, tensors) = (class_count(weights)?, weights.iter().count());
+    let unknown = || Error::Weights("the tensors resemble none of YOLO11, YOLOv8, GDFC-YOLO and PYOLO".into());
+    if tensors < FEWEST_TENSORS / 2 {
+        return Err(unknown());
+    }
     let last_filters = weights.iter().find(|(name, _)| name.ends_with(".cv3.0.2.weight"));
     let class_width = last_filters.and_then(|(_, filters)| filters.shape().get(1).copied());
     let distance =
@@ -165,8 +172,17 @@ fn recognise(weights: &Weights) -> Result<Architecture> {
             break;
         }
     }
-    let resembling = nearest.filter(|&(away, _, _)| away < weights.iter().count());
-    let unknown = || Error::Weights("the tensors resemble none of YOLO11, YOLOv8, GDFC-YOLO and PYOLO".into());
-    let (away, plain, widened) = resembling.ok_or_else(unknown)?;
+    let (away, plain, widened) = nearest.filter(|&(away, _, _)| away < tensors).ok_or_else(unknown)?;
     Ok(if distance(plain) <= away { plain } else { widened })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_architecture_has_fewer_tensors_than_recognising_assumes() {
+        let tensors = |architecture: Architecture| architecture.graph(1, ImageSize::default()).parameters().len();
+        assert!(Architecture::all().map(tensors).min() >= Some(FEWEST_TENSORS));
+    }
 }
