@@ -49,6 +49,8 @@ struct Slot {
     /// One for each place in the batch.
     letterboxes: Vec<Letterbox>,
     findings: Findings,
+    /// The one that it was started on. [`Detector::runner`] lets a caller put another in its place.
+    runner: u64,
 }
 
 impl Detector {
@@ -176,7 +178,7 @@ impl Detector {
     /// batch is no longer in flight.
     pub fn wait(&mut self, results: &mut Vec<Detections>) -> Result<()> {
         let slot = self.submitted.next().ok_or_else(|| Error::Invalid("no frames have been submitted".into()))? % SLOTS;
-        require!(self.runner.backend.can_finish(slot), "the frames were submitted to another runner");
+        require!(self.slots[slot].runner == self.runner.id, "the frames were submitted to another runner");
         results.resize_with(self.slots[slot].findings.frames().len(), Detections::default);
         self.class_scores.iter_mut().for_each(Vec::clear);
         self.finish(slot, results, 0)
@@ -195,6 +197,14 @@ impl Detector {
         self.fit_whole_batch(frames)?;
         let job = Job { frames, letterboxes: &self.slots[0].letterboxes, selection: &self.selection };
         self.runner.time_launch_of(index, repeats, Some(job))
+    }
+
+    /// Takes now the memory that a whole batch of such frames needs.
+    #[cfg(feature = "train")]
+    pub(crate) fn reserve(&mut self, frame: Frame) -> Result<()> {
+        let frames = &vec![frame; self.batch()];
+        self.fit_whole_batch(frames)?;
+        self.runner.backend.reserve(Job { frames, letterboxes: &self.slots[0].letterboxes, selection: &self.selection })
     }
 
     pub(crate) fn require_idle(&self) -> Result<()> {
@@ -248,7 +258,8 @@ impl Detector {
 
     fn start(&mut self, frames: &[Frame], slot: usize, queue: Queue) -> Result<()> {
         self.fit(frames, slot)?;
-        let Slot { letterboxes, findings } = &mut self.slots[slot];
+        let Slot { letterboxes, findings, runner } = &mut self.slots[slot];
+        *runner = self.runner.id;
         findings.reset(frames.len());
         let job = Job { frames, letterboxes: &letterboxes[..frames.len()], selection: &self.selection };
         self.runner.backend.start(job, slot, queue, findings)
@@ -257,7 +268,7 @@ impl Detector {
     /// `results` are those of the call's frames from `first` on.
     fn finish(&mut self, slot: usize, results: &mut [Detections], first: usize) -> Result<()> {
         self.runner.backend.finish(slot, &mut self.slots[slot].findings)?;
-        let Slot { letterboxes, findings } = &self.slots[slot];
+        let Slot { letterboxes, findings, .. } = &self.slots[slot];
         if !findings.suspect_inputs.is_empty() {
             return Err(self.explain_non_finite(&findings.suspect_inputs)?);
         }

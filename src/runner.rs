@@ -1,5 +1,6 @@
 //! Runs any graph on either device: the level below [`Detector`](crate::Detector), for checks and benchmarks.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use crate::backend::{self, Backend, Job, check_batch, check_threads};
@@ -8,6 +9,8 @@ use crate::graph::{Graph, Shape};
 use crate::plan::{Plan, Tap};
 use crate::weights::Weights;
 use crate::{Error, ImageSize, LaunchInfo, Memory, Predictions, Result, RunnerOptions, dispatch};
+
+static RUNNERS_MADE: AtomicU64 = AtomicU64::new(0);
 
 /// One layer's output for a whole batch.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +23,8 @@ pub struct FeatureMap {
 /// A graph and its weights, compiled for one device and batch size.
 pub struct Runner {
     pub(crate) backend: Box<dyn Backend>,
+    /// No other runner of the process has it.
+    pub(crate) id: u64,
     options: RunnerOptions,
     input: Shape,
     stored_input_channels: usize,
@@ -41,6 +46,7 @@ impl Runner {
         let options = RunnerOptions { device: options.device.resolve()?.0, ..*options };
         let plan = Plan::new(graph, weights)?;
         Ok(Self {
+            id: RUNNERS_MADE.fetch_add(1, Ordering::Relaxed),
             options,
             input: graph.nodes()[0].shape,
             stored_input_channels: plan.input.channels,

@@ -115,9 +115,10 @@ pub trait Backend: Send {
     /// return. `findings` have been reset for the job, and either this call or [`Backend::finish`] fills them.
     fn start(&mut self, job: Job, slot: usize, queue: Queue, findings: &mut Findings) -> Result<()>;
 
-    /// Whether a job that did not wait has been started in this slot. Where `start` does all the work, any has.
-    fn can_finish(&self, _slot: usize) -> bool {
-        true
+    /// Allocates what [`Backend::start`] would for this job in the first slot, and runs nothing.
+    #[cfg(feature = "train")]
+    fn reserve(&mut self, _job: Job) -> Result<()> {
+        Ok(())
     }
 
     /// Waits for a slot's job, and frees the slot.
@@ -137,8 +138,7 @@ pub trait Backend: Send {
 #[cfg(test)]
 impl dyn Backend {
     pub fn detect(&mut self, frame: Frame, size: crate::ImageSize, thresholds: crate::Thresholds) -> Findings {
-        let (mut letterboxes, mut findings) = ([Letterbox::default()], Findings::default());
-        letterboxes[0].fit(frame.width(), frame.height(), size);
+        let (letterboxes, mut findings) = ([crate::frame::plain::fitted(frame, size)], Findings::default());
         findings.reset(1);
         let job = Job { frames: &[frame], letterboxes: &letterboxes, selection: &thresholds.into() };
         self.start(job, 0, Queue::Waiting, &mut findings).and_then(|()| self.finish(0, &mut findings)).unwrap();

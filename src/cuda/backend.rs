@@ -241,8 +241,10 @@ impl Backend for CudaBackend {
         started
     }
 
-    fn can_finish(&self, slot: usize) -> bool {
-        self.slots.get(slot).is_some_and(Slot::is_in_flight)
+    #[cfg(feature = "train")]
+    fn reserve(&mut self, job: Job) -> Result<()> {
+        // Nothing is staged, so there is no upload to time.
+        self.prepare(job, 0).map(|_| self.storage.addresses.upload = 0)
     }
 
     fn finish(&mut self, slot: usize, findings: &mut Findings) -> Result<()> {

@@ -52,6 +52,17 @@ impl Detectors {
         Ok(Self { model: model.clone(), options, idle, image_size, tiling, lanes, batch: photos_a_batch })
     }
 
+    /// Has the first detector take now all the memory that shrunk photos can need.
+    #[cfg(feature = "train")]
+    pub(crate) fn reserved(mut self) -> Result<Self> {
+        // A photo that is any larger is shrunk.
+        let (width, height) = (2 * self.image_size.width(), 2 * self.image_size.height());
+        let pixels = vec![0; 3 * width * height];
+        let largest = crate::Frame::new(&pixels, width, height, crate::PixelFormat::Rgb)?;
+        self.idle.get_mut().expect("nothing panics while it holds the lock")[0].reserve(largest)?;
+        Ok(self)
+    }
+
     /// The size for [`Photo::open_shrunk`], unless these detectors need whole photos.
     pub fn shrink_to(&self) -> Option<ImageSize> {
         self.tiling.is_none().then_some(self.image_size)

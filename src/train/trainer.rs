@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use super::checkpoint::{Position, Record, STATES, Tally, rounded, with_weights};
 use super::progress::{best_epoch, epochs_without_gain};
 use super::schedule::{LossScale, Schedule};
-use super::validation::Validator;
+use super::validation::{Validator, detectors};
 use super::{Budget, Checkpoint, Ending, Epoch, Loader, Progress, Resources, Sets, Settings, Start, Watch};
 use crate::data::Fault;
 use crate::error::require;
@@ -47,6 +47,12 @@ fn overflowed(error: Error) -> Error {
     if let Error::NotFinite { layer } = error { diverged(format_args!("layer {layer} overflows")) } else { error }
 }
 
+fn for_validation(error: Error) -> Error {
+    let Error::Cuda { action, cause } = error else { return error };
+    let cure = "a smaller model or image size needs less memory, but a smaller batch does not";
+    Error::Cuda { action: format!("{action} for validation"), cause: format!("{cause}; {cure}") }
+}
+
 impl Trainer {
     /// Checks that the batch fits, and reads every photo.
     pub fn new(start: &Start, sets: &Sets, settings: &Settings, resources: &Resources, watch: Watch) -> Result<Self> {
@@ -58,11 +64,15 @@ impl Trainer {
         let samples = sets.training_samples(settings.fraction);
         // What is refused is refused before the photos are read.
         let early = Settings { warmup_steps: None, ..settings.clone() }.resolved(model, samples.len())?;
+        // These hold validation's room on a card while the step's memory is weighed and taken.
+        let held_out = &sets.val.splits[0].samples;
+        let stand_ins = (resources.device != Device::Cpu).then(|| detectors(model, &resources, held_out.len()));
+        let _stand_ins = stand_ins.transpose().map_err(for_validation)?;
         let budget = resources.budget(&graph, &early)?;
 
         let loader = Loader::new(&samples, size, budget.cache, resources.threads, watch)?;
         let left = budget.cache - loader.cached_bytes;
-        let validator = Validator::new(&sets.val.splits[0].samples, size, left, resources, watch)?;
+        let validator = Validator::new(held_out, size, left, resources, watch)?;
         let faults = [&sets.train.faults, &sets.val.faults, &loader.faults, &validator.faults];
         let faults = faults.into_iter().flatten().cloned().collect();
 

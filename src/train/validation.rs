@@ -48,7 +48,9 @@ impl Validator {
 
     /// `None` if `watch` stopped it.
     pub fn validate(&mut self, model: &Model, settings: &Settings, watch: Watch) -> Result<Option<Validation>> {
-        let Some(outcomes) = self.outcomes(model, watch)? else { return Ok(None) };
+        // They outlast the making of the measurer, whose photos would otherwise take their room on a card.
+        let detectors = detectors(model, &self.resources, self.photos.len())?;
+        let Some(outcomes) = self.outcomes(&detectors, watch)? else { return Ok(None) };
         let ControlFlow::Continue(losses) = self.losses(model, settings, watch)? else { return Ok(None) };
         let [precision, recall, map50, map50_95] = Scores::of(&outcomes, model.names().len(), None)?.overall.headline();
         Ok(Some(Validation { precision, recall, map50, map50_95, losses }))
@@ -56,20 +58,18 @@ impl Validator {
 
     /// Fails as validating would if the model overflows, at the cost of one photo.
     pub fn try_out(&self, model: &Model) -> Result<()> {
-        let options = DetectorOptions { threads: self.resources.threads, ..default_options(self.resources.device) };
-        Detectors::new(model, options, 1)?.detect(&[&load(&self.photos[0], self.size)?.photo]).map(drop)
+        detectors(model, &self.resources, 1)?.detect(&[&load(&self.photos[0], self.size)?.photo]).map(drop)
     }
 
-    fn outcomes(&self, model: &Model, watch: Watch) -> Result<Option<Vec<Outcome>>> {
-        let (Resources { device, threads, .. }, total) = (self.resources, self.photos.len());
-        let detectors = Detectors::new(model, DetectorOptions { threads, ..default_options(device) }, total)?;
+    fn outcomes(&self, detectors: &Detectors, watch: Watch) -> Result<Option<Vec<Outcome>>> {
+        let (threads, total) = (self.resources.threads, self.photos.len());
         let (mut outcomes, mut failure) = (Vec::new(), Ok(()));
         let size = self.size;
         let load = |photo| load(photo, size);
         std::thread::scope(|scope| {
             let loading = overlap(scope, workers(threads, total), self.photos.iter(), &load);
             let loaded = loading.map_while(|loaded| loaded.map_err(|error| failure = Err(error)).ok());
-            find_all(&detectors, loaded.map(|loaded| ((), loaded)), |(), loaded: Arc<Loaded>, found| {
+            find_all(detectors, loaded.map(|loaded| ((), loaded)), |(), loaded: Arc<Loaded>, found| {
                 outcomes.push(Outcome { labels: loaded.labels.clone(), detections: found.boxes });
                 watch(Progress::Validating { done: outcomes.len(), total })
             })
@@ -111,6 +111,12 @@ impl Validator {
             Ok(ControlFlow::Continue(Some(losses)))
         })
     }
+}
+
+/// For validating on so many photos, with all the memory that this takes on a card.
+pub fn detectors(model: &Model, resources: &Resources, photos: usize) -> Result<Detectors> {
+    let options = DetectorOptions { threads: resources.threads, ..default_options(resources.device) };
+    Detectors::new(model, options, photos)?.reserved()
 }
 
 fn load((sample, cached): &(Sample, Option<Arc<Loaded>>), size: ImageSize) -> Result<Arc<Loaded>> {

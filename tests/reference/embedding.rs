@@ -180,4 +180,9 @@ fn a_runner_cannot_wait_for_the_frames_of_another() {
     std::mem::swap(busy.runner(), fresh.runner());
     assert_refused(busy.wait(&mut Vec::new()), "submitted to another runner");
     assert_refused(fresh.submit(&[leaves[0].frame()]), "the frames of another detector");
+
+    let [mut one, mut other] = [(); 2].map(|()| detector(&model, Device::Cuda(0), 1));
+    [&mut one, &mut other].into_iter().for_each(|detector| detector.submit(&[leaves[0].frame()]).unwrap());
+    std::mem::swap(one.runner(), other.runner());
+    assert_refused(one.wait(&mut Vec::new()), "submitted to another runner");
 }

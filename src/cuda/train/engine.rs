@@ -44,7 +44,7 @@ impl CudaEngine {
     pub fn new(context: &'static Context, program: &Program, schedule: Schedule, memory: Memory) -> Result<Self> {
         let (stream, own_bytes) = (Stream::new(context)?, need(program, &schedule, memory));
         let (storage, upload) = (Storage::new(&stream, schedule, memory)?, Upload::new(context)?);
-        // The upload and validation allocate later, and less than that. Photos take half of what is left beyond it.
+        // The upload allocates later, and less than that. Photos take half of what is left beyond it.
         let photos = Photos::new(context.free_bytes()?.saturating_sub(own_bytes) / 2);
         Ok(Self { stream, graphs: HashMap::new(), storage, upload, photos, segments: program.segments.clone() })
     }
